@@ -9,6 +9,7 @@ function(add_options options)
 endfunction()
 
 add_options("${OpenMP_CXX_FLAGS}" threads.cpp)
+add_options(-fopenmp-simd ../runtime/check.cpp)
 # The files that hold hot loops, the evaluator's among them. None of these options changes a result.
 set(hot avx2_conv.cpp vector_loops.cpp)
 if(NOT HOTLOOP_SANITIZE)
