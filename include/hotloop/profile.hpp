@@ -11,6 +11,9 @@ struct ProfileOptions {
 
   /// The events that the ring holds. Beyond these, the oldest are dropped.
   int64_t capacity = 1 << 18;
+
+  /// Calls to leave out first. Making the ring is a pause, after which a call finds caches cold.
+  int64_t skip = 0;
 };
 
 struct ProfileSummary {

@@ -226,7 +226,12 @@ class Session:
 
     @contextmanager
     def profile(
-        self, path: str | os.PathLike[str], *, kernels: bool = False, capacity: int = 2**18
+        self,
+        path: str | os.PathLike[str],
+        *,
+        kernels: bool = False,
+        capacity: int = 2**18,
+        skip: int = 0,
     ) -> Iterator[Profile]:
         """Records the calls of all threads, and then writes a Chrome trace that Perfetto opens.
 
@@ -234,9 +239,10 @@ class Session:
             path: The file to write.
             kernels: Also records each kernel. They then run one at a time, so calls are slower.
             capacity: The events to keep. Beyond these, the oldest are dropped.
+            skip: Calls to leave out first, since the first after the start finds caches cold.
         """
         file, profile = os.fsencode(path), Profile()
-        self._native.start_profile(bool(kernels), capacity)
+        self._native.start_profile(bool(kernels), capacity, skip)
         try:
             yield profile
         finally:

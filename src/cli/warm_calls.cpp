@@ -13,6 +13,7 @@ namespace hotloop::cli {
 namespace {
 
 constexpr size_t kFewestCalls = 3;
+constexpr size_t kRewarmingCalls = 3;
 
 /// Each caller is a thread that goes on while `wants_more` of the calls that it has made.
 WarmCalls make_calls(Session& session, const NamedTensors& feed, size_t callers,
@@ -41,7 +42,12 @@ WarmCalls time_warm_calls(Session& session, const NamedTensors& feed, const Argu
   make_calls(session, feed, arguments.callers, [&](size_t made, double seconds) {
     return made == 0 || seconds < arguments.seconds / 10;
   });
-  if (!arguments.trace.empty()) session.start_profile();
+  if (!arguments.trace.empty()) {
+    // Starting a profile is a pause, so the calls that follow it are not warm ones.
+    session.start_profile({.skip = static_cast<int64_t>(kRewarmingCalls * arguments.callers)});
+    make_calls(session, feed, arguments.callers,
+               [](size_t made, double /*seconds*/) { return made < kRewarmingCalls; });
+  }
   std::atomic<size_t> begun = 0;
   WarmCalls calls = make_calls(session, feed, arguments.callers, [&](size_t made, double seconds) {
     return arguments.calls != 0 ? begun++ < arguments.calls

@@ -186,8 +186,8 @@ void define(nb::module_& module) {
       .def("tune", tune, nb::arg().none(), nb::arg().none())
       .def("explain", explain, nb::arg().none(), nb::arg())
       .def("start_profile",
-           [](Session& session, bool kernels, int64_t capacity) {
-             session.start_profile({kernels, capacity});
+           [](Session& session, bool kernels, int64_t capacity, int64_t skip) {
+             session.start_profile({kernels, capacity, skip});
            })
       .def("stop_profile", stop_profile)
       .def("trim", [](Session& session) { without_gil([&] { session.trim(); }); })

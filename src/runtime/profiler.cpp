@@ -31,12 +31,15 @@ void Profiler::start(const ProfileOptions& options) {
     fail<InputError>("the profile's capacity is {}; give a number of events from 1 to {}",
                      options.capacity, kLargestCapacity);
   }
+  if (options.skip < 0) {
+    fail<InputError>("the profile is to skip {} calls; give a count, or 0 for none", options.skip);
+  }
   // Every page of the ring is written here, so that no call meets a page fault.
   std::vector<Entry> ring(static_cast<size_t>(options.capacity));
   const std::lock_guard lock(mutex_);
   if (is_started_)
     fail<InputError>("the session is being profiled already; end that profile first");
-  recording_ = {trace::Clock::now(), std::move(ring)};
+  recording_ = {trace::Clock::now(), std::move(ring), options.skip};
   wants_kernels_ = options.kernels;
   is_started_ = true;
 }
@@ -54,6 +57,10 @@ void Profiler::record(const trace::Event& event) {
   const std::lock_guard lock(mutex_);
   // A call that began during one profile may end after it, or during the next.
   if (!is_started_ || event.start < recording_.origin) return;
+  if (recording_.calls_to_skip > 0) {
+    if (event.phase == trace::Phase::Call) --recording_.calls_to_skip;
+    return;
+  }
   Entry entry{event.start, event.end, nullptr, this_thread(), event.phase};
   if (event.phase == trace::Phase::Kernel) {
     entry.label = &*recording_.labels.emplace(event.kernel, event.nodes).first;

@@ -43,6 +43,7 @@ class Profiler final : public trace::Listener {
   struct Recording {
     trace::Clock::time_point origin;
     std::vector<Entry> ring;
+    int64_t calls_to_skip = 0;
     size_t recorded = 0;
     std::set<Label> labels;
   };

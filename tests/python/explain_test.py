@@ -146,6 +146,17 @@ def test_a_full_ring_keeps_the_latest_events_and_counts_the_rest():
     assert json.loads(Path("trace.json").read_text())[0]["args"]["dropped_events"] == 190
 
 
+def test_skipped_calls_are_neither_in_the_trace_nor_dropped():
+    session = hotloop.Session("layer.onnx", device="cpu")
+    with session.profile("trace.json", skip=2) as profile:
+        for _ in range(5):
+            session.run(FEED)
+    assert (profile.events, profile.dropped) == (6, 0)
+    assert (names_in("trace.json")["model_run"], names_in("trace.json")["compile"]) == (3, 0)
+    with pytest.raises(hotloop.InputError, match="skip -1"), session.profile("no.json", skip=-1):
+        pass
+
+
 def test_the_command_traces_each_kernel_on_request(device):
     command(f"profile layer.onnx --dim n=4 --device {device} --calls 2 --kernels")
     names = names_in("trace.json")
