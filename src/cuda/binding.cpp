@@ -132,9 +132,10 @@ void Binding::run(const Call& call, std::span<const Tensor> results) {
   trace::Span span(Phase::CopyIn, call.timing);
   const bool phases_apart = call.timing != nullptr || trace::wants_kernels();
 
+  CopyTeam::Job copies(runtime_.copiers);
   try {
     if (runtime_.switches.guard) poison(layout_.arena, lane_);
-    ports_->send(call.inputs);
+    ports_->send(call.inputs, copies);
     // A wait takes microseconds, so one is added only to set a transfer apart.
     if (phases_apart && ports_->transfers_inputs()) lane_.wait();
     span.next(phases_apart ? Phase::Compute : Phase::Launch);

@@ -6,13 +6,22 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <optional>
 
 namespace hotloop::cuda {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr size_t kMostThreads = 12;
 constexpr size_t kLine = 64;
 constexpr size_t kSmallestPiece = 32 << 10;
+
+/// With less to do, a thread gains a call little, and each busy core adds to the latency's tail.
+constexpr size_t kBytesAThread = 128 << 10;
+
+/// A helper that is this slow has most likely lost its core.
+constexpr size_t kLeastBytesANanosecond = 3;
 
 /// Waking a thread takes longer than a small copy, so helpers stay awake this long after one.
 constexpr std::chrono::milliseconds kWakefulness{2};
@@ -57,21 +66,33 @@ CopyTeam::~CopyTeam() {
   copies_.notify_all();
 }
 
-bool CopyTeam::copy_a_piece() {
+void CopyTeam::copy_piece(size_t piece) const {
+  const size_t at = piece * piece_bytes_;
+  stream_bytes(to_ + at, from_ + at, std::min(piece_bytes_, bytes_ - at));
+}
+
+/// Copies it too. False if none is left.
+bool CopyTeam::claim_a_piece() {
   if (unclaimed_.load(std::memory_order_relaxed) <= 0) return false;
   const int64_t left = unclaimed_.fetch_sub(1, std::memory_order_acquire);
   if (left <= 0) return false;
   const size_t piece = pieces_ - static_cast<size_t>(left);
-  const size_t at = piece * piece_bytes_;
-  stream_bytes(to_ + at, from_ + at, std::min(piece_bytes_, bytes_ - at));
-  done_[piece].store(true, std::memory_order_release);
+  copy_piece(piece);
+  if (states_[piece].exchange(Piece::Done) == Piece::TakenOver) --latecomers_;
+  return true;
+}
+
+/// False if its helper has just finished it.
+bool CopyTeam::take_over(size_t piece) {
+  if (states_[piece].exchange(Piece::TakenOver) == Piece::Done) return false;
+  ++latecomers_;
+  copy_piece(piece);
   return true;
 }
 
 void CopyTeam::help() {
-  using Clock = std::chrono::steady_clock;
   for (uint32_t seen = copies_; !stopping_; seen = copies_) {
-    while (copy_a_piece()) {
+    while (claim_a_piece()) {
     }
     const auto bedtime = Clock::now() + kWakefulness;
     while (copies_ == seen && Clock::now() < bedtime) {
@@ -84,15 +105,9 @@ void CopyTeam::help() {
   }
 }
 
-void CopyTeam::copy(std::byte* to, const std::byte* from, size_t bytes,
-                    const std::function<void(size_t)>& progress) {
-  std::unique_lock lock(mutex_, std::defer_lock);
-  if (bytes < 4 * kSmallestPiece || !has_helpers() || !lock.try_lock()) {
-    std::memcpy(to, from, bytes);
-    if (progress) progress(bytes);
-    return;
-  }
-  while (helpers_.size() + 1 < threads_) helpers_.emplace_back([this] { help(); });
+void CopyTeam::begin(std::byte* to, const std::byte* from, size_t bytes) {
+  const size_t wanted = std::min(threads_, bytes / kBytesAThread + 1);
+  while (helpers_.size() + 1 < wanted) helpers_.emplace_back([this] { help(); });
 
   to_ = to;
   from_ = from;
@@ -100,18 +115,47 @@ void CopyTeam::copy(std::byte* to, const std::byte* from, size_t bytes,
   piece_bytes_ = (bytes / (kMostPieces * kSmallestPiece) + 1) * kSmallestPiece;
   pieces_ = (bytes + piece_bytes_ - 1) / piece_bytes_;
   for (size_t piece = 0; piece < pieces_; ++piece) {
-    done_[piece].store(false, std::memory_order_relaxed);
+    states_[piece].store(Piece::Open, std::memory_order_relaxed);
   }
   unclaimed_.store(static_cast<int64_t>(pieces_), std::memory_order_release);
   ++copies_;
   copies_.notify_one();
+}
 
+/// Says whether it took over any piece.
+bool CopyTeam::finish(const Progress& progress) {
+  const std::chrono::nanoseconds patience(piece_bytes_ / kLeastBytesANanosecond);
+  std::optional<Clock::time_point> deadline;
+  bool took_over = false;
   for (size_t ready = 0; ready < pieces_;) {
-    if (!copy_a_piece()) _mm_pause();
+    if (!claim_a_piece()) {
+      if (!deadline) deadline = Clock::now() + patience;
+      if (Clock::now() > *deadline) took_over |= take_over(ready);
+    }
     const size_t before = ready;
-    while (ready < pieces_ && done_[ready].load(std::memory_order_acquire)) ++ready;
-    if (ready > before && progress) progress(std::min(ready * piece_bytes_, bytes));
+    while (ready < pieces_ && states_[ready] != Piece::Open) ++ready;
+    if (ready > before && progress) progress(std::min(ready * piece_bytes_, bytes_));
   }
+  return took_over;
+}
+
+CopyTeam::Job::~Job() {
+  while (took_over_ && team_.latecomers_ != 0) std::this_thread::yield();
+}
+
+void CopyTeam::Job::copy(std::byte* to, const std::byte* from, size_t bytes,
+                         const Progress& progress) {
+  std::unique_lock lock(team_.mutex_, std::defer_lock);
+  if (bytes < kBytesAThread) {
+    std::memcpy(to, from, bytes);
+  } else if (team_.has_helpers() && lock.try_lock() && team_.latecomers_ == 0) {
+    team_.begin(to, from, bytes);
+    took_over_ |= team_.finish(progress);
+    return;
+  } else {
+    stream_bytes(to, from, bytes);
+  }
+  if (progress) progress(bytes);
 }
 
 }  // namespace hotloop::cuda

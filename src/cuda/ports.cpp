@@ -122,7 +122,7 @@ std::vector<Task> Ports::last_tasks() const { return copy_tasks(outputs_, false)
 
 /// Sends each chunk as soon as it is staged. The last one is all that the transfer adds to the
 /// host's copy, so chunks are as small as the cost of starting one allows.
-void Ports::stage(const Route& route, const Tensor& input) const {
+void Ports::stage(const Route& route, const Tensor& input, CopyTeam::Job& copies) const {
   struct {
     std::byte* staged;
     size_t chunk;
@@ -138,12 +138,12 @@ void Ports::stage(const Route& route, const Tensor& input) const {
                                                       lane_.stream());
     state.sent = ready;
   };
-  runtime_.copiers.copy(state.staged, static_cast<const std::byte*>(input.data()),
-                        route.range.bytes, std::ref(send_ready));
+  copies.copy(state.staged, static_cast<const std::byte*>(input.data()), route.range.bytes,
+              std::ref(send_ready));
   if (state.status != CUDA_SUCCESS) throw_status(state.status, "sending an input");
 }
 
-void Ports::send(std::span<const Tensor> inputs) const {
+void Ports::send(std::span<const Tensor> inputs, CopyTeam::Job& copies) const {
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Route& route = inputs_[index];
     const Tensor& input = inputs[index];
@@ -151,9 +151,9 @@ void Ports::send(std::span<const Tensor> inputs) const {
     if (bytes == 0) continue;
     ensure(input.bytes() == bytes, "an input has the size of its port");
     if (route.mailbox != nullptr) {
-      runtime_.copiers.copy(route.mailbox, static_cast<const std::byte*>(input.data()), bytes);
+      copies.copy(route.mailbox, static_cast<const std::byte*>(input.data()), bytes);
     } else if (route.staging && !is_pinned(input.data(), bytes)) {
-      stage(route, input);
+      stage(route, input, copies);
     } else {
       lane_.send(route.range.address, input);
     }

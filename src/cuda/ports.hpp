@@ -30,7 +30,7 @@ class Ports {
   bool transfers_inputs() const { return std::ranges::any_of(inputs_, &Route::is_transfer); }
   bool transfers_outputs() const { return std::ranges::any_of(outputs_, &Route::is_transfer); }
 
-  void send(std::span<const Tensor> inputs) const;
+  void send(std::span<const Tensor> inputs, CopyTeam::Job& copies) const;
 
   std::vector<Tensor> new_results() const;
 
@@ -54,7 +54,7 @@ class Ports {
     }
   };
 
-  void stage(const Route& route, const Tensor& input) const;
+  void stage(const Route& route, const Tensor& input, CopyTeam::Job& copies) const;
   static std::vector<Task> copy_tasks(const std::vector<Route>& routes, bool inward);
 
   Runtime& runtime_;
