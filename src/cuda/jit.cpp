@@ -23,7 +23,7 @@ constexpr size_t kMuchSharedMemory = 32 << 10;
 Jit::Jit(CUcontext context, const DeviceFacts& device, Counters& counters)
     : context_(context), device_(device), counters_(counters), compiler_(device) {}
 
-std::shared_ptr<const Function> Jit::build(const Source& source) const {
+std::shared_ptr<Function> Jit::build(const Source& source) const {
   dump(source.name + ".cu", [&] { return source.text; });
   const Digest key = compiler_.key_of(source);
   std::optional<std::string> cubin = cubins_.load(key);
@@ -73,7 +73,7 @@ void Jit::build_all(const std::map<Digest, const Source*>& sources) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void Jit::attach(Operation& operation, const std::shared_ptr<const Function>& function) const {
+void Jit::attach(Operation& operation, const std::shared_ptr<Function>& function) const {
   Launch& launch = operation.launch;
   if (launch.arguments.size() > function->argument_bytes ||
       launch.shared_bytes > device_.shared_bytes) {
@@ -88,10 +88,11 @@ void Jit::attach(Operation& operation, const std::shared_ptr<const Function>& fu
     driver().cuFuncSetAttribute(function->handle,
                                 CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   }
-  if (launch.shared_bytes >= kMuchSharedMemory) {
+  if (launch.shared_bytes >= kMuchSharedMemory && !function->prefers_shared_memory) {
     driver().cuFuncSetAttribute(function->handle,
                                 CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+    function->prefers_shared_memory = true;
   }
   operation.function = function;
 }
@@ -101,18 +102,20 @@ void Jit::load(std::span<Task> tasks) {
   if (functions_.size() > kMostFunctions) {
     std::erase_if(functions_, [](const auto& entry) { return entry.second.use_count() == 1; });
   }
-  std::vector<std::pair<Operation*, Digest>> waiting;
+  std::vector<Operation*> waiting;
   std::map<Digest, const Source*> missing;
   for (Task& task : tasks) {
     for (Operation& operation : task.operations) {
       if (operation.library_call || operation.function) continue;
-      const Digest digest = digest_of(operation.launch.source->text);
-      waiting.emplace_back(&operation, digest);
-      if (!functions_.contains(digest)) missing[digest] = operation.launch.source.get();
+      const Source* source = operation.launch.source.get();
+      waiting.push_back(&operation);
+      if (!functions_.contains(source->digest)) missing[source->digest] = source;
     }
   }
   build_all(missing);
-  for (const auto& [operation, digest] : waiting) attach(*operation, functions_.at(digest));
+  for (Operation* operation : waiting) {
+    attach(*operation, functions_.at(operation->launch.source->digest));
+  }
 }
 
 }  // namespace hotloop::cuda

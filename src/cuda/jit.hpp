@@ -26,9 +26,9 @@ class Jit {
   const Compiler& compiler() const { return compiler_; }
 
  private:
-  std::shared_ptr<const Function> build(const Source& source) const;
+  std::shared_ptr<Function> build(const Source& source) const;
   void build_all(const std::map<Digest, const Source*>& sources);
-  void attach(Operation& operation, const std::shared_ptr<const Function>& function) const;
+  void attach(Operation& operation, const std::shared_ptr<Function>& function) const;
 
   CUcontext context_;
   DeviceFacts device_;
@@ -37,7 +37,7 @@ class Jit {
   DiskCache cubins_{"kernels-1"};
 
   std::mutex mutex_;
-  std::map<Digest, std::shared_ptr<const Function>> functions_;  ///< By the digest of the text.
+  std::map<Digest, std::shared_ptr<Function>> functions_;  ///< By the digest of the text.
 };
 
 }  // namespace hotloop::cuda

@@ -131,7 +131,7 @@ Compiler::Compiler(const DeviceFacts& device)
 }
 
 Digest Compiler::key_of(const Source& source) const {
-  const std::array parts = {identity_, headers_digest(source.text), digest_of(source.text)};
+  const std::array parts = {identity_, headers_digest(source.text), source.digest};
   return hotloop::digest_of(parts.data(), sizeof parts);
 }
 

@@ -20,6 +20,7 @@ struct Function {
   OwnedModule module;
   CUfunction handle = nullptr;
   size_t argument_bytes = 0;
+  bool prefers_shared_memory = false;  ///< Whether the driver has been told so.
 };
 
 /// One kernel of hotloop's, or one call of a library.

@@ -140,7 +140,7 @@ class Tuner {
         batch.push_back((*next)->task);
         (*next)->compiled = true;
         for (const Operation& operation : batch.back().operations) {
-          sources.insert(digest_of(operation.launch.source->text));
+          sources.insert(operation.launch.source->digest);
         }
       }
       try {

@@ -19,6 +19,12 @@ Dim count_of(std::span<const Dim> shape) {
   return count;
 }
 
+int64_t count_at(std::span<const Dim> shape, const Bindings& bindings) {
+  uint64_t count = 1;  // It wraps, as a Dim does.
+  for (const Dim& size : shape) count *= static_cast<uint64_t>(size.evaluate(bindings));
+  return static_cast<int64_t>(count);
+}
+
 bool is_constant(const Shape& shape) { return std::ranges::all_of(shape, &Dim::is_constant); }
 
 bool same(const Shape& a, const Shape& b) { return std::ranges::equal(a, b, &Dim::same); }

@@ -14,6 +14,10 @@ Shape shape_of(std::span<const int64_t> sizes);
 std::vector<int64_t> evaluate(const Shape& shape, const Bindings& bindings);
 
 Dim count_of(std::span<const Dim> shape);
+
+/// The value of `count_of`, without the cost of building the product.
+int64_t count_at(std::span<const Dim> shape, const Bindings& bindings);
+
 bool is_constant(const Shape& shape);
 
 /// Equality of structure, which records no guard.

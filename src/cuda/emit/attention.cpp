@@ -39,8 +39,8 @@ class Attention final : public StepKernels {
 
  private:
   int64_t blocks(Form form, std::span<const int64_t> symbols) const {
-    return (ir::count_of(step_.batch) * ir::ceil_div(step_.query_rows, form.queries))
-        .evaluate({symbols});
+    return ir::count_at(step_.batch, {symbols}) *
+           ceil_div(step_.query_rows.evaluate({symbols}), form.queries);
   }
 
   size_t shared_bytes(Form form) const {

@@ -36,27 +36,33 @@ class Gemm final : public StepKernels {
   size_t workspace_bytes(std::span<const int64_t> symbols, size_t variant) const override {
     const Tiling tiling = tiling_of(symbols, variant);
     if (!has_partial_sums(tiling)) return 0;
-    return sizeof(float) * tiling.splits * ir::count_of(shape_.epilogue.outer).evaluate({symbols});
+    return sizeof(float) * tiling.splits * ir::count_at(shape_.epilogue.outer, {symbols});
   }
 
   std::vector<Launch> launches(std::span<const int64_t> symbols, size_t variant,
                                const Addresses& addresses) const override {
     const Tiling tiling = tiling_of(symbols, variant);
-    int64_t tiles = sizes(symbols).tiles(tiling);
+    const GemmSizes now = sizes(symbols);
+    const int64_t tiles = now.tiles(tiling);
     if (tiles == 0) return {};
     std::vector<Launch> launches = {
         forms_.get(tiling, [&] { return generate(tiling); }).launch(symbols, addresses)};
     Launch& launch = launches[0];
     launch.threads = tiling.threads();
-    launch.shared_bytes = tiling.shared_bytes();
     if (tiling.hopper) {
-      if (tiling.splits == 1)
-        tiles = std::min<int64_t>(tiles, int64_t{tiling.blocks} * context_.device.multiprocessors);
-      launch.grid[0] = tiles * tiling.splits;
+      const int64_t room = int64_t{tiling.blocks} * context_.device.multiprocessors;
+      const int64_t at_once = tiling.splits == 1 ? std::min(tiles, room) : tiles;
+      // Shared memory that a block does not take is room for the kernels that run beside it.
+      Tiling used = tiling;
+      used.stages = static_cast<int>(std::min<int64_t>(
+          tiling.stages, ceil_div(tiles, at_once) * ceil_div(now.steps, tiling.splits)));
+      launch.shared_bytes = used.shared_bytes();
+      launch.grid[0] = at_once * tiling.splits;
       launch.cluster = tiling.splits;
       launch.tensor_maps = shape_.tensor_maps(tiling.rows, tiling.columns, symbols, addresses);
       return launches;
     }
+    launch.shared_bytes = tiling.shared_bytes();
     launch.grid = {static_cast<uint32_t>(tiles), static_cast<uint32_t>(tiling.splits), 1};
     if (has_partial_sums(tiling))
       launches.push_back(finisher(tiling.splits).launches(symbols, 0, addresses).at(0));
@@ -67,8 +73,8 @@ class Gemm final : public StepKernels {
   static bool has_partial_sums(const Tiling& tiling) { return !tiling.hopper && tiling.splits > 1; }
 
   GemmSizes sizes(std::span<const int64_t> symbols) const {
-    return {ir::count_of(shape_.batch).evaluate({symbols}), shape_.rows().evaluate({symbols}),
-            shape_.columns().evaluate({symbols}), shape_.steps().evaluate({symbols}),
+    return {ir::count_at(shape_.batch, {symbols}), shape_.rows().evaluate({symbols}),
+            shape_.columns().evaluate({symbols}), shape_.steps.evaluate({symbols}),
             shape_.conv != nullptr};
   }
 
@@ -108,9 +114,9 @@ class Gemm final : public StepKernels {
     problem.constant("kTapsX", conv.taps[1]);
     problem.constant("kDilationY", conv.dilations[0]);
     problem.constant("kDilationX", conv.dilations[1]);
-    problem.size("steps_a_tap", shape_.steps_a_tap());
+    problem.size("steps_a_tap", shape_.steps_a_tap);
     code.open("Index tap_of(Index step) const");
-    code.line(fmt::format("return {};", code.quotient("step", shape_.steps_a_tap())));
+    code.line(fmt::format("return {};", code.quotient("step", shape_.steps_a_tap)));
     code.close();
     code.open("Window<Index> window(Index row) const");
     code.unflatten("row", {conv.batch, conv.output_size[0], conv.output_size[1]}, 0);
@@ -179,7 +185,7 @@ class Gemm final : public StepKernels {
     problem.constant("kTileColumns", tiling.columns);
     problem.constant("kStages", tiling.stages);
     problem.size("depth", shape_.depth);
-    problem.size("steps", shape_.steps());
+    problem.size("steps", shape_.steps);
     problem.tiles(shape_.batch, tiling.rows, tiling.columns);
     if (shape_.conv != nullptr) write_window(problem);
     const std::string name = fmt::format("{}_{}x{}", shape_.conv != nullptr ? "conv" : "matmul",

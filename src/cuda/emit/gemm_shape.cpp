@@ -29,10 +29,9 @@ std::optional<ir::Dim> pixel_stride(const ConvStep& conv) {
 /// its upper corner. `axis` is 0 for the height.
 std::pair<int64_t, int64_t> corners(const ConvStep& conv, size_t axis,
                                     std::span<const int64_t> symbols) {
-  const ir::Dim lower = -conv.pads[axis];
-  const ir::Dim upper =
-      lower + (conv.output_size[axis] - 1) * conv.strides[axis] - (conv.input_size[axis] - 1);
-  return {lower.evaluate({symbols}), upper.evaluate({symbols})};
+  const int64_t lower = -conv.pads[axis].evaluate({symbols});
+  return {lower, lower + (conv.output_size[axis].evaluate({symbols}) - 1) * conv.strides[axis] -
+                     (conv.input_size[axis].evaluate({symbols}) - 1)};
 }
 
 }  // namespace
@@ -56,22 +55,15 @@ GemmShape::GemmShape(const ConvStep& step, const Program& program)
     b.strides = {b.strides[0], 1};
   } else {
     conv = &step;
+    steps = steps * (step.taps[0] * step.taps[1]);
   }
-}
-
-ir::Dim GemmShape::steps_a_tap() const {
-  return ir::ceil_div(depth, static_cast<int64_t>(128 / size_of(element)));
-}
-
-ir::Dim GemmShape::steps() const {
-  return steps_a_tap() * (conv != nullptr ? conv->taps[0] * conv->taps[1] : 1);
 }
 
 bool GemmShape::suits_tensor_maps(std::span<const int64_t> symbols) const {
   if (!runs_along_depth(a) || !runs_along_depth(b) || batch.size() + 2 > kMapAxes) return false;
-  for (const ir::Dim& size : {rows(), columns(), depth, ir::count_of(batch)}) {
-    if (size.evaluate({symbols}) > INT32_MAX / 2) return false;
-  }
+  const int64_t largest = std::max({rows().evaluate({symbols}), columns().evaluate({symbols}),
+                                    depth.evaluate({symbols}), ir::count_at(batch, {symbols})});
+  if (largest > INT32_MAX / 2) return false;
   for (size_t axis = 0; conv != nullptr && axis < 2; ++axis) {
     const auto [lower, upper] = corners(*conv, axis, symbols);
     if (std::min(lower, upper) < -128 || std::max(lower, upper) > 127 || conv->strides[axis] > 8 ||

@@ -20,12 +20,12 @@ struct GemmShape {
   /// Null for a matmul, and for a convolution that is one.
   const ConvStep* conv = nullptr;
 
+  /// Steps of 128 bytes through the depth of one tap, and of all.
+  ir::Dim steps_a_tap = ir::ceil_div(depth, static_cast<int64_t>(128 / size_of(element)));
+  ir::Dim steps = steps_a_tap;
+
   const ir::Dim& rows() const { return epilogue.outer[batch.size()]; }
   const ir::Dim& columns() const { return epilogue.outer.back(); }
-
-  /// Steps of 128 bytes through the depth of one tap, and of all.
-  ir::Dim steps_a_tap() const;
-  ir::Dim steps() const;
 
   bool suits_tensor_maps(std::span<const int64_t> symbols) const;
 

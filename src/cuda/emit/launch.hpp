@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/hash.hpp"
 #include "hotloop/options.hpp"
 #include "program/program.hpp"
 
@@ -30,6 +31,7 @@ struct DeviceFacts {
 struct Source {
   std::string name;  ///< Of the function.
   std::string text;
+  Digest digest = hotloop::digest_of(text.data(), text.size());
 };
 
 /// A CUtensorMap with the 128-byte swizzle, which the runtime encodes into a launch's arguments.

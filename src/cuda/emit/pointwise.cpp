@@ -34,6 +34,7 @@ class Pointwise final : public StepKernels {
   Pointwise(Kernel kernel, const EmitContext& context)
       : kernel_(std::move(kernel)), context_(context) {
     if (kernel_.outer.empty()) kernel_.outer = {1};
+    row_factor_ = common_factor(kernel_.outer.back());
     is_stencil_ = std::ranges::count(kernel_.instructions, Instruction::Kind::Load,
                                      &Instruction::kind) >= kStencilLoads;
   }
@@ -44,7 +45,7 @@ class Pointwise final : public StepKernels {
 
   std::vector<Launch> launches(std::span<const int64_t> symbols, size_t variant,
                                const Addresses& addresses) const override {
-    const int64_t count = ir::count_of(kernel_.outer).evaluate({symbols});
+    const int64_t count = ir::count_at(kernel_.outer, {symbols});
     if (count == 0) return {};
     const Form form = candidates(symbols).at(variant);
     Launch launch = forms_.get(form, [&] { return generate(form); }).launch(symbols, addresses);
@@ -58,12 +59,12 @@ class Pointwise final : public StepKernels {
 
   std::vector<Form> candidates(std::span<const int64_t> symbols) const {
     const std::vector<int64_t> sizes = ir::evaluate(kernel_.outer, {symbols});
-    const int64_t spare = ir::count_of(kernel_.outer).evaluate({symbols}) /
-                          (context_.device.multiprocessors * kBusyThreads);
+    const int64_t spare =
+        ir::count_at(kernel_.outer, {symbols}) / (context_.device.multiprocessors * kBusyThreads);
     // A small kernel gains too little from wide accesses to be compiled again for some sizes.
     const bool is_steady = spare > 0 || kernel_.outer.back().is_constant();
-    const int widest = dividing(is_steady ? sizes.back() : common_factor(kernel_.outer.back()),
-                                is_stencil_ ? 4 : widest_lanes(kernel_));
+    const int widest =
+        dividing(is_steady ? sizes.back() : row_factor_, is_stencil_ ? 4 : widest_lanes(kernel_));
     const int tallest = sizes.size() > 1 ? dividing(sizes[row_axis()], 8) : 1;
     Form best{widest, 1};
     const int wanted_rows = is_stencil_ ? (widest == 1 ? 8 : 4) : 4 / std::min(widest, 4);
@@ -110,6 +111,7 @@ class Pointwise final : public StepKernels {
   Kernel kernel_;
   EmitContext context_;
   bool is_stencil_;
+  int64_t row_factor_;  ///< What divides the last axis at all sizes.
   Forms<Form> forms_;
 };
 

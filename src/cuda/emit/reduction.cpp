@@ -222,10 +222,8 @@ class Reduction final : public StepKernels {
   double cycles(std::span<const int64_t> symbols, size_t variant) const override {
     const Form form = form_of(symbols, variant);
     if (fastest_size(symbols) % form.lanes != 0) return INFINITY;
-    const int64_t rows =
-        ir::count_of(kernel_.outer).evaluate({symbols}) / (by_columns_ ? form.lanes : 1);
-    const int64_t packs =
-        ir::count_of(kernel_.inner).evaluate({symbols}) / (by_columns_ ? 1 : form.lanes);
+    const int64_t rows = ir::count_at(kernel_.outer, {symbols}) / (by_columns_ ? form.lanes : 1);
+    const int64_t packs = ir::count_at(kernel_.inner, {symbols}) / (by_columns_ ? 1 : form.lanes);
     const double waves =
         static_cast<double>(rows) * form.team / (1024.0 * context_.device.multiprocessors);
     return std::max(waves, 1.0) * (600 + 200 * static_cast<double>(ceil_div(packs, form.team)));
@@ -233,7 +231,7 @@ class Reduction final : public StepKernels {
 
   std::vector<Launch> launches(std::span<const int64_t> symbols, size_t variant,
                                const Addresses& addresses) const override {
-    const int64_t rows = ir::count_of(kernel_.outer).evaluate({symbols});
+    const int64_t rows = ir::count_at(kernel_.outer, {symbols});
     if (rows == 0) return {};
     const Form form = form_of(symbols, variant);
     Launch launch =
@@ -261,8 +259,8 @@ class Reduction final : public StepKernels {
   }
 
   std::vector<Form> candidates(std::span<const int64_t> symbols) const {
-    int64_t rows = ir::count_of(kernel_.outer).evaluate({symbols});
-    int64_t packs = ir::count_of(kernel_.inner).evaluate({symbols});
+    int64_t rows = ir::count_at(kernel_.outer, {symbols});
+    int64_t packs = ir::count_at(kernel_.inner, {symbols});
     const int64_t fastest = fastest_size(symbols);
     const int lanes = dividing(fastest, by_columns_ ? 4 : widest_lanes(kernel_));
     (by_columns_ ? rows : packs) /= lanes;

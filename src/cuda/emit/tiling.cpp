@@ -9,7 +9,7 @@ namespace hotloop::cuda {
 namespace {
 
 constexpr int64_t kPatchBytes = 16 * 32 * 4;
-constexpr size_t kBarrierBytes = 256;
+constexpr size_t kBarrierBytes = 1024;  // With the padding that aligns the stages.
 constexpr int kMostStages = 8;
 
 /// The driver keeps this much of a multiprocessor's shared memory for each block.

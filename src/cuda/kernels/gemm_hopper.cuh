@@ -64,12 +64,13 @@ class HopperGemm {
     char b[Problem::kTileColumns][128];
   };
 
+  /// The stages come last, so that a launch can leave off those that its blocks never reach.
   struct Shared {
-    Stage stages[kStages];
     float patches[kWarps + kInboxPatches][kPatchFloats];  ///< A warp's staging, then the inbox.
     Barrier full[kStages];
     Barrier empty[kStages];
     Barrier delivered;
+    alignas(1024) Stage stages[kStages];
   };
 
   struct Ring {
