@@ -42,22 +42,8 @@ class OwnVariants final : public Variants {
   std::unique_ptr<StepKernels> kernels_;
 };
 
-/// Whether some step does not need the one before it.
-bool has_branches(const Program& program) {
-  std::vector<BufferId> written;
-  for (const Step* step : all_steps(program)) {
-    Accesses accesses = accesses_of(*step);
-    if (!written.empty() &&
-        std::ranges::find_first_of(accesses.reads, written) == accesses.reads.end()) {
-      return true;
-    }
-    written = std::move(accesses.writes);
-  }
-  return false;
-}
-
-PlanOptions plan_options(const Program& program, const Switches& switches) {
-  return {.place_ports = true, .spread = switches.arrangement.branches && has_branches(program)};
+PlanOptions plan_options(double width, const Switches& switches) {
+  return {.place_ports = true, .spread = switches.arrangement.branches && width > 1};
 }
 
 }  // namespace
@@ -65,7 +51,8 @@ PlanOptions plan_options(const Program& program, const Switches& switches) {
 CompiledProgram::CompiledProgram(Program program, Runtime& runtime)
     : runtime_(runtime),
       program_(std::move(program)),
-      planner_(program_, plan_options(program_, runtime.switches)),
+      width_(width_of(program_)),
+      planner_(program_, plan_options(width_, runtime.switches)),
       shared_stores_(program_),
       constants_(runtime.constants.upload(program_, *runtime.lanes.take(), runtime.counters)) {
   add_steps(program_.steps, true);
@@ -73,7 +60,7 @@ CompiledProgram::CompiledProgram(Program program, Runtime& runtime)
 }
 
 void CompiledProgram::add_steps(const std::vector<Step>& steps, bool with_kernels) {
-  const EmitContext context{program_, runtime_.facts, runtime_.options.precision};
+  const EmitContext context{program_, runtime_.facts, runtime_.options.precision, width_};
   for (const Step& step : steps) {
     const size_t index = steps_.size();
     CompiledStep compiled{&step, accesses_of(step), uses_symbols(step)};

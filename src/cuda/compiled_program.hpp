@@ -89,6 +89,7 @@ class CompiledProgram {
 
   Runtime& runtime_;
   Program program_;
+  double width_;
   MemoryPlanner planner_;
   SharedStores shared_stores_;
   std::vector<DeviceConstant> constants_;

@@ -261,21 +261,22 @@ class Tuner {
   }
 
   void run_finals() {
-    const double after_heats = time_graph();
-    const size_t finals = after_heats < kLongestFinalGraph ? 2 * races_.size() : 0;
+    double best = time_graph();
+    const double after_heats = best;
+    // Those that are fastest alone may crowd each other out, which first variants allow for.
+    try_change(best, [&] { std::ranges::fill(choices_.steps, Choice{}); });
+    const double with_first_variants = latest_;
+    const size_t finals = best < kLongestFinalGraph ? 2 * races_.size() : 0;
     for (size_t turn = 0; turn < finals; ++turn) {
       announce("timing the best in place", turn, finals);
       run_final(races_[turn % races_.size()]);
     }
     race_arrangements();
-    double best = time_graph();
-    const double after_finals = best;
-    try_change(best, [&] { std::ranges::fill(choices_.steps, Choice{}); });
     const auto [branches, overlap, carveout] = choices_.arrangement;
     rehearsal_.report(fmt::format(
         "graph: {:.1f} us with the fastest alone, {:.1f} with the fastest in place, {:.1f} with "
         "first variants; branches {}, overlap {}, carveout {}\n",
-        after_heats, after_finals, latest_, branches, overlap, carveout));
+        after_heats, time_graph(), with_first_variants, branches, overlap, carveout));
   }
 
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

@@ -27,13 +27,6 @@ struct Block {
   size_t* offset;
 };
 
-void append_steps(const std::vector<Step>& steps, std::vector<const Step*>& list) {
-  for (const Step& step : steps) {
-    list.push_back(&step);
-    if (const auto* loop = std::get_if<LoopStep>(&step.work)) append_steps(loop->body, list);
-  }
-}
-
 void extend(Lifetime& lifetime, const Lifetime& other) {
   lifetime = {std::min(lifetime.first, other.first), std::max(lifetime.last, other.last)};
 }
@@ -200,12 +193,6 @@ class Census {
 };
 
 }  // namespace
-
-std::vector<const Step*> all_steps(const Program& program) {
-  std::vector<const Step*> list;
-  append_steps(program.steps, list);
-  return list;
-}
 
 MemoryPlanner::MemoryPlanner(const Program& program, PlanOptions options)
     : options_(options), buffer_count_(program.buffers.size()) {

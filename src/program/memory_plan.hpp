@@ -10,9 +10,6 @@
 
 namespace hotloop {
 
-/// Every step of the program in order, each loop followed by its body.
-std::vector<const Step*> all_steps(const Program& program);
-
 /// Offsets are in bytes, and multiples of kBufferAlignment.
 struct MemoryPlan {
   static constexpr size_t kNotPlaced = SIZE_MAX;

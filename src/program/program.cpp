@@ -45,7 +45,20 @@ void collect(const Step& step, Accesses& accesses) {
              step.work);
 }
 
+void append_steps(const std::vector<Step>& steps, std::vector<const Step*>& list) {
+  for (const Step& step : steps) {
+    list.push_back(&step);
+    if (const auto* loop = std::get_if<LoopStep>(&step.work)) append_steps(loop->body, list);
+  }
+}
+
 }  // namespace
+
+std::vector<const Step*> all_steps(const Program& program) {
+  std::vector<const Step*> list;
+  append_steps(program.steps, list);
+  return list;
+}
 
 Accesses accesses_of(const Step& step) {
   Accesses accesses;
@@ -55,6 +68,22 @@ Accesses accesses_of(const Step& step) {
     buffers->erase(std::unique(buffers->begin(), buffers->end()), buffers->end());
   }
   return accesses;
+}
+
+double width_of(const Program& program) {
+  std::vector<size_t> chains(program.buffers.size());  // The longest that ends in each.
+  size_t steps = 0;
+  size_t longest = 0;
+  for (const Step* step : all_steps(program)) {
+    if (std::holds_alternative<LoopStep>(step->work)) continue;
+    const auto [reads, writes] = accesses_of(*step);
+    size_t chain = 1;
+    for (const BufferId buffer : reads) chain = std::max(chain, chains[buffer] + 1);
+    for (const BufferId buffer : writes) chains[buffer] = std::max(chains[buffer], chain);
+    longest = std::max(longest, chain);
+    ++steps;
+  }
+  return steps == 0 ? 1 : static_cast<double>(steps) / static_cast<double>(longest);
 }
 
 const Kernel* kernel_of(const Step& step) {

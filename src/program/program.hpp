@@ -142,6 +142,9 @@ struct Program {
   bool wide_indices = false;
 };
 
+/// Every step of the program in order, each loop followed by its body.
+std::vector<const Step*> all_steps(const Program& program);
+
 /// The buffers that a step touches, each listed once. A loop's are those of its whole body.
 struct Accesses {
   std::vector<BufferId> reads;
@@ -149,6 +152,10 @@ struct Accesses {
 };
 
 Accesses accesses_of(const Step& step);
+
+/// How many steps can run side by side, on average: their number over that of the longest chain
+/// in which each reads what the one before wrote. A loop's body counts once.
+double width_of(const Program& program);
 
 /// The step's fused code: the kernel itself, or an epilogue. Null for the other steps.
 const Kernel* kernel_of(const Step& step);

@@ -20,7 +20,8 @@ class Gemm final : public StepKernels {
 
   size_t variants(std::span<const int64_t> symbols) const override {
     const bool hopper = suits_hopper(symbols);
-    return best_tilings(hopper, sizes(symbols), context_.device, hopper ? 12 : 4).size();
+    return best_tilings(hopper, sizes(symbols), context_.device, context_.width, hopper ? 12 : 4)
+        .size();
   }
 
   size_t lasting_variant(std::span<const int64_t> symbols) const override {
@@ -88,7 +89,8 @@ class Gemm final : public StepKernels {
 
   Tiling tiling_of(std::span<const int64_t> symbols, size_t variant) const {
     if (const auto tiling = forms_.lasting(variant)) return *tiling;
-    return best_tilings(suits_hopper(symbols), sizes(symbols), context_.device, variant + 1)
+    return best_tilings(suits_hopper(symbols), sizes(symbols), context_.device, context_.width,
+                        variant + 1)
         .at(variant);
   }
 

@@ -104,6 +104,7 @@ struct EmitContext {
   const Program& program;
   DeviceFacts device;
   Precision precision;
+  double width = 1;  ///< As width_of gives it.
 };
 
 /// Null for a loop that has no kernel of its own: the runtime then repeats its body's steps. The

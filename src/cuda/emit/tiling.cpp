@@ -55,6 +55,18 @@ double hopper_cost(const Tiling& tiling, const GemmSizes& sizes, const DeviceFac
   return waves * std::max(main, end) + std::min(main, end) * (1 + (waves - 1) / 4);
 }
 
+/// Its own time, and a charge for the room that it takes meanwhile from other kernels: the next
+/// one's prologue, other branches and other calls. The tiling that is fastest alone often takes
+/// twice the blocks to gain a tenth. The charge is fitted to whole models on an H100.
+double hopper_cost_in_company(const Tiling& tiling, const GemmSizes& sizes,
+                              const DeviceFacts& device, double width) {
+  constexpr double kLaunchCycles = 2000;
+  const double charge = std::min(1 + 3 * (width - 1), 4.0);
+  const double room = static_cast<double>(sizes.tiles(tiling) * tiling.splits) /
+                      (tiling.blocks * device.multiprocessors);
+  return (hopper_cost(tiling, sizes, device) + kLaunchCycles) * (1 + charge * std::min(room, 1.0));
+}
+
 double portable_cost(const Tiling& tiling, const GemmSizes& sizes, const DeviceFacts& device) {
   const double step = tiling.rows * tiling.columns / 16.0 + (tiling.rows + tiling.columns) * 3.0;
   const auto waves =
@@ -123,14 +135,16 @@ double cycles_of(const Tiling& tiling, const GemmSizes& sizes, const DeviceFacts
 }
 
 std::vector<Tiling> best_tilings(bool hopper, const GemmSizes& sizes, const DeviceFacts& device,
-                                 size_t count) {
+                                 double width, size_t count) {
   static const std::array kTilings = {every_tiling(false), every_tiling(true)};
   const std::vector<Tiling>& all = kTilings[hopper ? 1 : 0];
   std::vector<std::pair<double, size_t>> ranks;
   ranks.reserve(all.size());
   for (size_t i = 0; i < all.size(); ++i) {
-    if (can_split(all[i], sizes, device, 1))
-      ranks.emplace_back(cycles_of(all[i], sizes, device), i);
+    if (!can_split(all[i], sizes, device, 1)) continue;
+    ranks.emplace_back(hopper ? hopper_cost_in_company(all[i], sizes, device, width)
+                              : portable_cost(all[i], sizes, device),
+                       i);
   }
   std::vector<Tiling> best;
   for (auto next = ranks.begin(); next != ranks.end() && best.size() < count; ++next) {

@@ -35,9 +35,9 @@ struct GemmSizes {
   int64_t tiles(const Tiling& tiling) const;
 };
 
-/// The `count` most promising, best first.
+/// The `count` most promising, best first, in a program of this `width`.
 std::vector<Tiling> best_tilings(bool hopper, const GemmSizes& sizes, const DeviceFacts& device,
-                                 size_t count);
+                                 double width, size_t count);
 
 /// Infinite if the depth cannot be split so at these sizes.
 double cycles_of(const Tiling& tiling, const GemmSizes& sizes, const DeviceFacts& device);

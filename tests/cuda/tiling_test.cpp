@@ -1,0 +1,45 @@
+// How much of a Hopper GPU a product takes.
+#include "cuda/emit/launch.hpp"
+#include "tests/cuda/fixture.hpp"
+
+namespace hotloop::test {
+namespace {
+
+using namespace ir;
+
+Program program_of(const Model::Build& build) {
+  Leaves leaves({});
+  const Values outputs = build(leaves);
+  return lower({leaves.input_types(), outputs}, {.operand_alignment = 16});
+}
+
+cuda::Launch product(int64_t rows, int64_t depth, int64_t columns, double width) {
+  const Program program = program_of([&](Leaves& g) {
+    return Values{linear(g, g.input({rows, depth}), columns)};
+  });
+  const std::vector<uint64_t> nowhere(program.buffers.size());
+  const auto kernels = cuda::emit(program.steps.at(0), {program, {}, Precision::TF32, width});
+  return kernels->launches({}, 0, {nowhere}).at(0);
+}
+
+TEST(Width, IsTheStepsOverTheirLongestChain) {
+  const auto chain = [](Leaves& g) { return linear(g, relu(linear(g, g.input({8, 64}), 64)), 32); };
+  EXPECT_EQ(width_of(program_of([&](Leaves& g) { return Values{chain(g)}; })), 1);
+  EXPECT_EQ(width_of(program_of([&](Leaves& g) {
+              return Values{chain(g), chain(g), chain(g)};
+            })),
+            3);
+}
+
+TEST(Tilings, LeaveRoomForOtherBranches) {
+  EXPECT_LT(product(196, 512, 256, 2).grid[0], product(196, 512, 256, 1).grid[0]);
+}
+
+TEST(Tilings, TakeNoSharedMemoryForStagesThatTheyNeverReach) {
+  const cuda::Launch one_step = product(64, 32, 32, 1);
+  const cuda::Launch two_steps = product(64, 64, 32, 1);
+  EXPECT_EQ(two_steps.shared_bytes - one_step.shared_bytes, (64 + 32) * 128);
+}
+
+}  // namespace
+}  // namespace hotloop::test
