@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/overloaded.hpp"
+#include "program/cell.hpp"
 
 namespace hotloop {
 namespace {
@@ -116,7 +117,10 @@ void add_steps(const Program& program, const std::vector<Step>& steps, int64_t r
     if (const auto* loop = std::get_if<LoopStep>(&step.work)) {
       const int64_t trips = std::clamp<int64_t>(loop->trips.evaluate({symbols}), 0,
                                                 INT64_MAX / std::max<int64_t>(runs, 1));
+      const size_t first = costs.size();
       add_steps(program, loop->body, runs * trips, symbols, costs);
+      if (!as_cell(*loop, program)) continue;
+      for (StepCost& cost : std::span(costs).subspan(first)) cost.is_in_cell = true;
     } else {
       costs.emplace_back(work_of(program, step, symbols)).runs = runs;
     }

@@ -15,7 +15,8 @@ struct StepCost {
   std::string name;
   std::vector<std::string> origins;
   int64_t runs = 0;
-  double operations = 0;  ///< The scalar ones of its fused code.
+  bool is_in_cell = false;  ///< Whether it lies in a loop that is a recurrence.
+  double operations = 0;    ///< The scalar ones of its fused code.
   double seconds = 0;
   double flops = 0;  ///< Of its products alone.
   double bytes = 0;  ///< The least that it can move: each element that it touches, once.

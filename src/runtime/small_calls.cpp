@@ -1,7 +1,5 @@
 #include "runtime/small_calls.hpp"
 
-#include <algorithm>
-
 #include "base/hash.hpp"
 #include "cpu/backend.hpp"
 #include "onnx/initializer.hpp"
@@ -15,16 +13,17 @@ constexpr size_t kMostInputBytes = 4 << 20;
 
 constexpr size_t kMostVerdicts = 4096;
 
-// Seconds, for a server's core and a Hopper card. Cards and cores differ less than the small models
-// at either end of the range do.
-constexpr double kCpuStep = 0.5e-6;
-constexpr double kCpuProduct = 2e-6;  ///< More for a step that goes to oneDNN.
+// Seconds, fitted to small recurrent, dense and convolutional models on one core of a Xeon and on
+// an H100. Cards and cores differ less than the models at either end of the range do.
+constexpr double kCpuCall = 2e-6;
+constexpr double kCpuStep = 0.3e-6;
+constexpr double kCpuConvolution = 1.2e-6;  ///< Beyond what any step takes.
 constexpr double kCpuOperation = 0.15e-9;
 constexpr double kCpuFlop = 0.02e-9;
-constexpr double kGpuCall = 14e-6;
-constexpr double kGpuStep = 1.6e-6;
-constexpr double kGpuRepeatedStep = 0.5e-6;  ///< Most loops become one kernel.
-constexpr double kGpuByte = 0.05e-9;         ///< Of an input.
+constexpr double kGpuCall = 10e-6;
+constexpr double kGpuStep = 1.2e-6;
+constexpr double kGpuStepInCell = 0.15e-6;  ///< A whole recurrence is one kernel.
+constexpr double kGpuByte = 0.1e-9;         ///< Of an input.
 
 size_t weight_bytes(const onnx::Plan& plan) {
   size_t bytes = 0;
@@ -35,13 +34,13 @@ size_t weight_bytes(const onnx::Plan& plan) {
 }
 
 bool is_faster_on_the_cpu(const ProgramCost& work, size_t input_bytes) {
-  double cpu = 0;
+  double cpu = kCpuCall;
   double gpu = kGpuCall + kGpuByte * static_cast<double>(input_bytes);
   for (const StepCost& step : work.steps) {
     const auto runs = static_cast<double>(step.runs);
-    cpu += runs * (kCpuStep + (step.flops > 0 ? kCpuProduct : 0) + kCpuOperation * step.operations +
-                   kCpuFlop * step.flops);
-    gpu += kGpuStep + kGpuRepeatedStep * std::max(runs - 1, 0.0);
+    cpu += runs * (kCpuStep + (step.name == "convolution" ? kCpuConvolution : 0) +
+                   kCpuOperation * step.operations + kCpuFlop * step.flops);
+    gpu += runs * (step.is_in_cell ? kGpuStepInCell : kGpuStep);
   }
   return cpu < gpu;
 }

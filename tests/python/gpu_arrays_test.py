@@ -4,6 +4,7 @@ import gc
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_array_equal
 from small_models import AFFINE, CONTAINERS, parse, single_node
@@ -176,3 +177,20 @@ def test_auto_gives_only_small_host_calls_to_the_cpu(gpu):
         session.run({"x": X, "scale": SCALE})
         session.run({"x": x, "scale": SCALE})
         assert (session.device, session.device_reason) == ("cuda:0", "")
+
+
+@pytest.mark.parametrize(("linear_before_reset", "expected"), [(1, "cuda:0"), (0, "cpu")])
+def test_auto_knows_which_loops_are_one_kernel(gpu, linear_before_reset, expected):
+    """With the reset before it, a GRU's second product waits for its first at every step."""
+    rng = np.random.default_rng(0)
+    model = onnx.load_from_string(
+        parse(f"""g (float[64, 1, 8] x) => (float[] y) {{
+            all, y = GRU <hidden_size = 32, linear_before_reset = {linear_before_reset}> (x, w, r)
+        }}""")
+    )
+    for name, depth in [("w", 8), ("r", 32)]:
+        weights = rng.standard_normal((1, 96, depth), np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+    session = hotloop.Session(model.SerializeToString())
+    session.run({"x": np.ones((64, 1, 8), np.float32)})
+    assert session.device == expected

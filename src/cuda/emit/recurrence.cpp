@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "cuda/emit/cell.hpp"
 #include "cuda/emit/emitters.hpp"
 #include "cuda/emit/site.hpp"
 #include "ir/shape.hpp"
+#include "program/cell.hpp"
 
 namespace hotloop::cuda {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "program/program.hpp"
 
-namespace hotloop::cuda {
+namespace hotloop {
 
 struct Cell {
   /// A [units, units] block of some weights, which the fed state is multiplied by.
@@ -45,4 +45,4 @@ inline bool is_fill(const Kernel& kernel) {
 
 std::optional<Cell> as_cell(const LoopStep& loop, const Program& program);
 
-}  // namespace hotloop::cuda
+}  // namespace hotloop

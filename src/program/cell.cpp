@@ -1,11 +1,11 @@
-#include "cuda/emit/cell.hpp"
+#include "program/cell.hpp"
 
 #include <algorithm>
 #include <map>
 
 #include "ir/shape.hpp"
 
-namespace hotloop::cuda {
+namespace hotloop {
 
 using ir::AtomKind;
 using ir::Dim;
@@ -216,4 +216,4 @@ std::optional<Cell> as_cell(const LoopStep& loop, const Program& program) {
   return std::nullopt;
 }
 
-}  // namespace hotloop::cuda
+}  // namespace hotloop
