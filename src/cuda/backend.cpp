@@ -93,6 +93,7 @@ class CudaBackend final : public Backend {
                 .grouped_conv = false,
                 .attention = true,
                 .operand_alignment = 16,
+                .weight_alignment = 128,
                 .folds_taps = true,
                 .parallelism = int64_t{runtime_.facts.multiprocessors} * 2048} {}
 

@@ -32,6 +32,9 @@ struct View {
   BufferId buffer;
   ir::Dim offset;
   ir::Shape strides;
+
+  /// If not 0, each row along the last axis goes on with zeros up to this many elements.
+  int64_t padded_row = 0;
 };
 
 /// `a` is [batch..., rows, depth] and `b` is [batch..., columns, depth], both of one float dtype.

@@ -29,6 +29,9 @@ struct Target {
   /// many bytes.
   int64_t operand_alignment = 1;
 
+  /// The same for constant ones, where the padding comes to little.
+  int64_t weight_alignment = 1;
+
   /// Convolutions of very few channels are better done with neighbouring taps as more channels.
   bool folds_taps = false;
 

@@ -10,7 +10,7 @@ using namespace ir;
 Program program_of(const Model::Build& build) {
   Leaves leaves({});
   const Values outputs = build(leaves);
-  return lower({leaves.input_types(), outputs}, {.operand_alignment = 16});
+  return lower({leaves.input_types(), outputs}, {.operand_alignment = 16, .weight_alignment = 128});
 }
 
 cuda::Launch product(int64_t rows, int64_t depth, int64_t columns, double width) {
@@ -32,7 +32,19 @@ TEST(Width, IsTheStepsOverTheirLongestChain) {
 }
 
 TEST(Tilings, LeaveRoomForOtherBranches) {
-  EXPECT_LT(product(196, 512, 256, 2).grid[0], product(196, 512, 256, 1).grid[0]);
+  const auto held = [](const cuda::Launch& launch) { return launch.grid[0] * launch.shared_bytes; };
+  EXPECT_LT(held(product(784, 1152, 128, 2)), held(product(784, 1152, 128, 1)));
+}
+
+TEST(Tilings, ReadShortRowsOfWeightsWhole) {
+  const std::vector<cuda::TensorMap> maps = product(64, 12, 32, 1).tensor_maps;
+  EXPECT_EQ(maps.at(0).sizes[0], 12);
+  EXPECT_EQ(maps.at(1).sizes[0], 32);
+  EXPECT_EQ(maps.at(1).byte_strides[0], 128);
+}
+
+TEST(Tilings, PadNoWeightsThatWouldGrowByMuch) {
+  EXPECT_EQ(product(64, 12, 100'000, 1).tensor_maps.at(1).byte_strides[0], 48);
 }
 
 TEST(Tilings, TakeNoSharedMemoryForStagesThatTheyNeverReach) {

@@ -21,10 +21,10 @@ struct Shape {
   int blocks;
 };
 
-constexpr Shape kHopperShapes[] = {{64, 32, 2},   {64, 64, 2},   {64, 96, 2},   {64, 128, 2},
-                                   {128, 32, 2},  {128, 64, 2},  {128, 96, 2},  {128, 128, 2},
-                                   {128, 128, 1}, {128, 192, 1}, {128, 256, 1}, {256, 32, 2},
-                                   {256, 64, 1},  {256, 96, 1},  {256, 128, 1}};
+constexpr Shape kHopperShapes[] = {
+    {64, 32, 2},   {64, 64, 2},   {64, 64, 1},  {64, 96, 2},  {64, 128, 2},  {64, 128, 1},
+    {128, 32, 2},  {128, 64, 2},  {128, 64, 1}, {128, 96, 2}, {128, 128, 2}, {128, 128, 1},
+    {128, 192, 1}, {128, 256, 1}, {256, 32, 2}, {256, 64, 1}, {256, 96, 1},  {256, 128, 1}};
 constexpr Shape kPortableShapes[] = {
     {32, 64, 2}, {64, 32, 2}, {64, 64, 2}, {128, 64, 2}, {128, 128, 1}};
 constexpr int kHopperSplits[] = {1, 2, 3, 4, 6, 8};
@@ -33,38 +33,51 @@ constexpr int kPortableSplits[] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512};
 int multiplying_warps(const Tiling& tiling) { return tiling.rows == 64 ? 4 : 8; }
 int64_t patches(const Tiling& tiling) { return tiling.rows / 16 * (tiling.columns / 32); }
 
-/// In cycles. A step is bound by the tensor cores or by the way from L2; an epilogue by its
-/// latency or by the way back. The constants are fitted to timings on an H100.
-double hopper_cost(const Tiling& tiling, const GemmSizes& sizes, const DeviceFacts& device) {
-  const auto waves =
-      static_cast<double>(ceil_div(sizes.tiles(tiling) * tiling.splits, device.multiprocessors));
-  const double area = tiling.rows * tiling.columns;
-  const double bytes_a_cycle = waves > 1 ? 64 : 44;  // A lone tile meets more of L2's latency.
-  const double step = std::max(area / 32, (tiling.rows + tiling.columns) * 128 / bytes_a_cycle);
-  double main = step * static_cast<double>(ceil_div(sizes.steps, tiling.splits));
-  const auto turns = static_cast<double>(
-      ceil_div(patches(tiling), int64_t{multiplying_warps(tiling)} * tiling.splits));
-  double end = std::max(turns * 350, area * 4 / 24 / tiling.splits);
-  if (tiling.splits > 1) end += 500 + area * 4 / 24;
-  if (tiling.blocks == 1) return waves * (main + end) + 1500;
-  if (area >= 128 * 128) {  // Two such blocks are short of both registers and stages.
-    main *= 1.5;
-    end *= 1.5;
-  }
-  if (sizes.has_windows) main += 1000;
-  return waves * std::max(main, end) + std::min(main, end) * (1 + (waves - 1) / 4);
+double blocks_of(const Tiling& tiling, const GemmSizes& sizes) {
+  return static_cast<double>(sizes.tiles(tiling) * tiling.splits);
 }
 
-/// Its own time, and a charge for the room that it takes meanwhile from other kernels: the next
-/// one's prologue, other branches and other calls. The tiling that is fastest alone often takes
-/// twice the blocks to gain a tenth. The charge is fitted to whole models on an H100.
-double hopper_cost_in_company(const Tiling& tiling, const GemmSizes& sizes,
-                              const DeviceFacts& device, double width) {
-  constexpr double kLaunchCycles = 2000;
-  const double charge = std::min(1 + 3 * (width - 1), 4.0);
-  const double room = static_cast<double>(sizes.tiles(tiling) * tiling.splits) /
-                      (tiling.blocks * device.multiprocessors);
-  return (hopper_cost(tiling, sizes, device) + kLaunchCycles) * (1 + charge * std::min(room, 1.0));
+/// The share of the chip's places for blocks that it holds.
+double room_of(const Tiling& tiling, const GemmSizes& sizes, const DeviceFacts& device) {
+  return std::min(blocks_of(tiling, sizes) / (tiling.blocks * device.multiprocessors), 1.0);
+}
+
+/// In cycles, between other kernels. The constants are fitted to the time that each candidate adds
+/// to whole models on an H100, which ranks them quite differently from their time alone.
+double hopper_cost(const Tiling& tiling, const GemmSizes& sizes, const DeviceFacts& device) {
+  const bool is_alone = tiling.blocks == 1;
+  const double blocks = blocks_of(tiling, sizes);
+  const double fill = std::min(blocks / device.multiprocessors, 1.0);
+  // Large clusters leave a few multiprocessors over.
+  const int usable = device.multiprocessors * (is_alone && tiling.splits > 2 ? 10 : 11) / 11;
+  double waves = std::ceil(blocks / usable);
+  // Blocks start wherever the kernel before has left a place, so some share a multiprocessor even
+  // when there are enough for all.
+  if (!is_alone && waves == 1) waves += fill / 2;
+
+  // A step is bound by the tensor cores, by the way from L2, or by its latency.
+  const double area = tiling.rows * tiling.columns;
+  const double in_flight = (tiling.stages - 1) * std::min<double>(waves, tiling.blocks);
+  const double step =
+      std::max({area / 32, (tiling.rows + tiling.columns) * 128 * fill / 47, 1570 / in_flight});
+  const double main = step * static_cast<double>(ceil_div(sizes.steps, tiling.splits));
+
+  const int64_t turns =
+      ceil_div(patches(tiling), int64_t{multiplying_warps(tiling)} * tiling.splits);
+  double end = 610 * static_cast<double>(turns) + (tiling.splits > 1 ? 590 + area * 4 / 14 : 0);
+  if (!is_alone && area >= 128 * 128) end *= 1.55;  // Two such blocks are short of registers.
+
+  // Its neighbours' prologues overlap with it only where it leaves them room.
+  const double lost_overlap = (is_alone ? 2150 : 0) + 2700 * room_of(tiling, sizes, device);
+  return waves * (main + end) + lost_overlap;
+}
+
+/// Adds a charge for the room that it takes from other branches. The tiling that is fastest in a
+/// chain often takes twice the blocks to gain a tenth.
+double hopper_cost_among_branches(const Tiling& tiling, const GemmSizes& sizes,
+                                  const DeviceFacts& device, double width) {
+  const double charge = std::min(3 * (width - 1), 4.0);
+  return hopper_cost(tiling, sizes, device) * (1 + charge * room_of(tiling, sizes, device));
 }
 
 double portable_cost(const Tiling& tiling, const GemmSizes& sizes, const DeviceFacts& device) {
@@ -76,15 +89,21 @@ double portable_cost(const Tiling& tiling, const GemmSizes& sizes, const DeviceF
   return std::max(waves, 1.6) * (steps + 2) * step + (tiling.splits > 1 ? 4000 : 0);
 }
 
-/// Gives the tiling as many stages as fit, and says whether that is enough.
+size_t stage_bytes(const Tiling& tiling) {
+  const auto lines = static_cast<size_t>(tiling.rows) + tiling.columns;
+  // A portable tile is padded by 16 bytes a row, or by 8 elements for each place in the depth.
+  return tiling.hopper ? lines * 128 : lines * 144 + 1024;
+}
+
+/// Gives a tiling that has no stages as many as fit, and says whether that is enough.
 bool fit_stages(Tiling& tiling, const DeviceFacts& device) {
   const size_t budget =
       tiling.hopper ? (device.shared_bytes + kReservedBytes) / tiling.blocks - kReservedBytes
                     : device.shared_bytes;
-  for (tiling.stages = tiling.hopper ? kMostStages : 3; tiling.stages >= 2; --tiling.stages) {
-    if (tiling.shared_bytes() <= budget) return true;
-  }
-  return false;
+  const size_t left = budget - std::min(budget, tiling.shared_bytes());
+  tiling.stages =
+      std::min(static_cast<int>(left / stage_bytes(tiling)), tiling.hopper ? kMostStages : 3);
+  return tiling.stages >= 2;
 }
 
 /// Whether there is depth to share out, and room for `crowding` times as many blocks as is best.
@@ -118,11 +137,10 @@ int Tiling::threads() const {
 }
 
 size_t Tiling::shared_bytes() const {
-  const auto lines = static_cast<size_t>(rows) + columns;
-  // A portable tile is padded by 16 bytes a row, or by 8 elements for each place in the depth.
-  if (!hopper) return stages * (lines * 144 + 1024);
+  if (!hopper) return stages * stage_bytes(*this);
   const int64_t inbox = splits > 1 ? ceil_div(patches(*this), splits) * splits : 0;
-  return stages * lines * 128 + (multiplying_warps(*this) + inbox) * kPatchBytes + kBarrierBytes;
+  return stages * stage_bytes(*this) + (multiplying_warps(*this) + inbox) * kPatchBytes +
+         kBarrierBytes;
 }
 
 int64_t GemmSizes::tiles(const Tiling& tiling) const {
@@ -137,19 +155,18 @@ double cycles_of(const Tiling& tiling, const GemmSizes& sizes, const DeviceFacts
 std::vector<Tiling> best_tilings(bool hopper, const GemmSizes& sizes, const DeviceFacts& device,
                                  double width, size_t count) {
   static const std::array kTilings = {every_tiling(false), every_tiling(true)};
-  const std::vector<Tiling>& all = kTilings[hopper ? 1 : 0];
-  std::vector<std::pair<double, size_t>> ranks;
-  ranks.reserve(all.size());
-  for (size_t i = 0; i < all.size(); ++i) {
-    if (!can_split(all[i], sizes, device, 1)) continue;
-    ranks.emplace_back(hopper ? hopper_cost_in_company(all[i], sizes, device, width)
-                              : portable_cost(all[i], sizes, device),
-                       i);
+  std::vector<std::pair<double, Tiling>> ranks;
+  ranks.reserve(kTilings[1].size());
+  for (Tiling tiling : kTilings[hopper ? 1 : 0]) {
+    if (!can_split(tiling, sizes, device, 1) || !fit_stages(tiling, device)) continue;
+    ranks.emplace_back(hopper ? hopper_cost_among_branches(tiling, sizes, device, width)
+                              : portable_cost(tiling, sizes, device),
+                       tiling);
   }
   std::vector<Tiling> best;
   for (auto next = ranks.begin(); next != ranks.end() && best.size() < count; ++next) {
     std::iter_swap(next, std::min_element(next, ranks.end()));
-    if (Tiling tiling = all[next->second]; fit_stages(tiling, device)) best.push_back(tiling);
+    best.push_back(next->second);
   }
   return best;
 }

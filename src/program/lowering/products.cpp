@@ -10,6 +10,8 @@ using namespace ir;
 
 namespace {
 
+constexpr int64_t kMostPaddingBytes = 1 << 20;
+
 template <class T>
 std::vector<T> permuted(const std::vector<T>& list, const std::vector<size_t>& order) {
   std::vector<T> result;
@@ -19,6 +21,12 @@ std::vector<T> permuted(const std::vector<T>& list, const std::vector<size_t>& o
 }
 
 Shape batch_of(const Value& x) { return {x.shape().begin(), x.shape().end() - 2}; }
+
+/// Of a constant shape, with its axes in this order.
+int64_t rows_of(Shape shape, const std::vector<size_t>& order) {
+  shape[order.back()] = 1;
+  return count_of(shape).constant();
+}
 
 }  // namespace
 
@@ -77,8 +85,11 @@ View ProductLowering::operand(const Value& x, const std::vector<size_t>& order, 
   }
   Shape shape = x.shape();
   for (const size_t axis : repeated) shape[axis] = 1;
-  const int64_t pitch =
-      std::max<int64_t>(target.operand_alignment / static_cast<int64_t>(size_of(dtype)), 1);
+  int64_t alignment = target.operand_alignment;
+  if (is_static && rows_of(shape, order) * target.weight_alignment <= kMostPaddingBytes) {
+    alignment = std::max(alignment, target.weight_alignment);
+  }
+  const int64_t pitch = std::max<int64_t>(alignment / static_cast<int64_t>(size_of(dtype)), 1);
   const BufferId id = scheduler_.add_storage(
       is_static ? Buffer::Kind::Constant : Buffer::Kind::Temporary, dtype, shape, order, pitch);
   if (is_static) {
@@ -91,7 +102,8 @@ View ProductLowering::operand(const Value& x, const std::vector<size_t>& order, 
   }
   Shape strides = scheduler_.stock.storages[id].strides;
   for (const size_t axis : repeated) strides[axis] = 0;
-  const View view{id, 0, permuted(strides, order)};
+  const View view{id, 0, permuted(strides, order),
+                  is_static ? round_up(shape[order.back()], pitch).constant() : 0};
   // A copy made inside a loop is not there for readers outside it.
   if (is_static || scheduler_.depth() == x.node().loops.size()) copies_.emplace(key, view);
   return view;
