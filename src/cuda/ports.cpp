@@ -16,6 +16,8 @@ constexpr size_t kMailboxInputBytes = 1 << 20;
 constexpr size_t kMostDirectBytes = 4 << 10;
 
 constexpr size_t kMostStagingBytes = 256 << 20;
+constexpr size_t kSmallestChunk = 192 << 10;
+constexpr size_t kLargestChunk = 4 << 20;
 
 /// As kernels/copy_ports.cuh has them.
 struct Piece {
@@ -120,18 +122,17 @@ std::vector<Task> Ports::first_tasks() const { return copy_tasks(inputs_, true);
 
 std::vector<Task> Ports::last_tasks() const { return copy_tasks(outputs_, false); }
 
-/// Sends each chunk as soon as it is staged. The last one is all that the transfer adds to the
-/// host's copy, so chunks are as small as the cost of starting one allows.
+/// Sends each chunk as soon as it is staged. The first is small, to get the bus going. Staging then
+/// runs ahead of it, and each transfer leaves it idle for microseconds, so chunks double.
 void Ports::stage(const Route& route, const Tensor& input, CopyTeam::Job& copies) const {
   struct {
     std::byte* staged;
-    size_t chunk;
     size_t sent = 0;
     CUresult status = CUDA_SUCCESS;
-  } state{lane_.staging(staging_bytes_) + *route.staging,
-          std::clamp<size_t>(route.range.bytes / 10, 256 << 10, 2 << 20)};
+  } state{lane_.staging(staging_bytes_) + *route.staging};
   const auto send_ready = [&](size_t ready) {
-    const bool is_due = ready - state.sent >= state.chunk || ready == route.range.bytes;
+    const size_t chunk = std::clamp(state.sent, kSmallestChunk, kLargestChunk);
+    const bool is_due = ready - state.sent >= chunk || ready == route.range.bytes;
     if (!is_due || state.status != CUDA_SUCCESS) return;
     state.status = driver().cuMemcpyHtoDAsync.attempt(route.range.address + state.sent,
                                                       state.staged + state.sent, ready - state.sent,
