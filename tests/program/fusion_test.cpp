@@ -44,6 +44,11 @@ TEST_F(Fusion, BiasActivationAndResidualJoinTheConvolution) {
   EXPECT_EQ(steps_of({gelu(x + convolution(g, x, 32, {3, 1}))}), "KCC");
 }
 
+TEST_F(Fusion, ScalingAColourImageJoinsItsCopyForTheConvolution) {
+  const Value scaled = g.input({1, 3, 200, 200}) * g.weights({3, 1, 1});
+  EXPECT_EQ(steps_of({convolution(g, scaled, 32, {3, 1})}), "KC");
+}
+
 TEST_F(Fusion, BranchesWriteTheirConcatenationInPlace) {
   const Value x = convolution(g, image(), 32, {1});
   const Value joined = concat({relu(convolution(g, x, 8, {1})), convolution(g, x, 24, {3, 1})}, 1);

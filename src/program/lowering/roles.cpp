@@ -27,6 +27,10 @@ constexpr int kLongestChain = 128;
 /// Arithmetic on coordinates of up to this many operations is repeated rather than stored.
 constexpr int kCheap = 64;
 
+/// Evaluations for each element, beyond which a value is stored. It leaves room for an RGB image
+/// that is read as four channels.
+constexpr double kMostRecomputation = 1.4;
+
 /// Folding may grow the data up to this many elements.
 constexpr int64_t kLargestExpansion = 1 << 20;
 
@@ -185,7 +189,7 @@ class Analysis {
       }
       evaluations += use.evaluations;
     }
-    return evaluations <= 1.25 * hinted_count(x);
+    return evaluations <= kMostRecomputation * hinted_count(x);
   }
 
   void look_back(const Value& x) {
