@@ -1,5 +1,8 @@
 // How much of a Hopper GPU a product takes.
-#include "cuda/emit/launch.hpp"
+#include "cuda/emit/tiling.hpp"
+
+#include <cmath>
+
 #include "tests/cuda/fixture.hpp"
 
 namespace hotloop::test {
@@ -34,6 +37,13 @@ TEST(Width, IsTheStepsOverTheirLongestChain) {
 TEST(Tilings, LeaveRoomForOtherBranches) {
   const auto held = [](const cuda::Launch& launch) { return launch.grid[0] * launch.shared_bytes; };
   EXPECT_LT(held(product(784, 1152, 128, 2)), held(product(784, 1152, 128, 1)));
+}
+
+TEST(Tilings, OfAnEmptyProductHaveATime) {
+  const cuda::GemmSizes sizes{.batches = 1, .rows = 0, .columns = 64, .steps = 4};
+  for (const cuda::Tiling& tiling : cuda::best_tilings(true, sizes, {}, 1, 12)) {
+    EXPECT_TRUE(std::isfinite(cuda::cycles_of(tiling, sizes, {})));
+  }
 }
 
 TEST(Tilings, ReadShortRowsOfWeightsWhole) {

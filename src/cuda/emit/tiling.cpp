@@ -50,7 +50,7 @@ double hopper_cost(const Tiling& tiling, const GemmSizes& sizes, const DeviceFac
   const double fill = std::min(blocks / device.multiprocessors, 1.0);
   // Large clusters leave a few multiprocessors over.
   const int usable = device.multiprocessors * (is_alone && tiling.splits > 2 ? 10 : 11) / 11;
-  double waves = std::ceil(blocks / usable);
+  double waves = std::max(std::ceil(blocks / usable), 1.0);
   // Blocks start wherever the kernel before has left a place, so some share a multiprocessor even
   // when there are enough for all.
   if (!is_alone && waves == 1) waves += fill / 2;
