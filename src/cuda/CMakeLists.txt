@@ -34,8 +34,8 @@ set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
 add_custom_command(
   OUTPUT ${embedded}
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${embedded} "-DHEADERS=${headers}"
-          -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
-  DEPENDS ${headers} embed.cmake
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/jit/embed.cmake
+  DEPENDS ${headers} jit/embed.cmake
   VERBATIM)
 add_custom_target(embed_kernels DEPENDS ${embedded})
 add_dependencies(hotloop embed_kernels)

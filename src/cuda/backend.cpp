@@ -4,9 +4,9 @@
 
 #include "base/fail.hpp"
 #include "base/trace.hpp"
-#include "cuda/binding.hpp"
-#include "cuda/profile.hpp"
-#include "cuda/tune.hpp"
+#include "cuda/replay/binding.hpp"
+#include "cuda/tune/profile.hpp"
+#include "cuda/tune/tune.hpp"
 
 namespace hotloop::cuda {
 namespace {

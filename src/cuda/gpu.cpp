@@ -5,8 +5,8 @@
 #include <map>
 
 #include "base/fail.hpp"
-#include "cuda/device.hpp"
-#include "cuda/jit.hpp"
+#include "cuda/driver/device.hpp"
+#include "cuda/jit/jit.hpp"
 
 namespace hotloop::gpu {
 namespace {

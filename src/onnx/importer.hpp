@@ -7,7 +7,7 @@
 
 #include "ir/host_value.hpp"
 #include "onnx/item.hpp"
-#include "onnx/segment.hpp"
+#include "runtime/segments/segment.hpp"
 
 namespace hotloop::onnx {
 

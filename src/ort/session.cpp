@@ -7,9 +7,9 @@
 #include <fstream>
 
 #include "hotloop/gpu.hpp"
-#include "onnx/frame.hpp"
 #include "ort/entry.hpp"
 #include "ort/types.hpp"
+#include "runtime/segments/frame.hpp"
 
 namespace hotloop::ort {
 namespace {

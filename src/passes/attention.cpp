@@ -1,5 +1,5 @@
 #include "base/dtype.hpp"
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/passes.hpp"
 
 namespace hotloop::passes {

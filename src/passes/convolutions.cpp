@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "base/dtype.hpp"
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/passes.hpp"
 
 namespace hotloop::passes {

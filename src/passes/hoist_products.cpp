@@ -1,4 +1,4 @@
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/passes.hpp"
 
 namespace hotloop::passes {

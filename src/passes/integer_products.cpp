@@ -5,7 +5,7 @@
 
 #include "ir/build.hpp"
 #include "ir/evaluate.hpp"
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/passes.hpp"
 
 namespace hotloop::passes {

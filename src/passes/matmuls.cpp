@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/passes.hpp"
 
 namespace hotloop::passes {

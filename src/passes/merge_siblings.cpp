@@ -3,8 +3,8 @@
 #include <unordered_map>
 
 #include "base/fail.hpp"
+#include "ir/match.hpp"
 #include "ir/print.hpp"
-#include "passes/match.hpp"
 #include "passes/passes.hpp"
 #include "passes/usage.hpp"
 

@@ -2,7 +2,7 @@
 #include <map>
 #include <set>
 
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/passes.hpp"
 #include "passes/usage.hpp"
 

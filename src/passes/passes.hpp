@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/graph.hpp"
-#include "program/target.hpp"
+#include "ir/target.hpp"
 
 namespace hotloop::passes {
 

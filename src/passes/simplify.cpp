@@ -5,8 +5,8 @@
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "ir/evaluate.hpp"
+#include "ir/match.hpp"
 #include "ir/print.hpp"
-#include "passes/match.hpp"
 #include "passes/passes.hpp"
 
 namespace hotloop::passes {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 
 namespace hotloop::passes {
 

@@ -10,9 +10,9 @@
 #include "hotloop/error.hpp"
 #include "hotloop/options.hpp"
 #include "hotloop/tensor.hpp"
+#include "ir/target.hpp"
 #include "program/costs.hpp"
 #include "program/program.hpp"
-#include "program/target.hpp"
 
 namespace hotloop {
 

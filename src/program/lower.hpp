@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ir/graph.hpp"
+#include "ir/target.hpp"
 #include "program/program.hpp"
-#include "program/target.hpp"
 
 namespace hotloop {
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "runtime/device.hpp"
-#include "runtime/interpreter.hpp"
-#include "runtime/program_cache.hpp"
+#include "runtime/segments/interpreter.hpp"
+#include "runtime/segments/program_cache.hpp"
 #include "runtime/shortcuts.hpp"
 
 namespace hotloop::runtime {

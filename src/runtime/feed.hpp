@@ -2,8 +2,8 @@
 #pragma once
 
 #include "hotloop/session.hpp"
-#include "onnx/frame.hpp"
 #include "onnx/plan.hpp"
+#include "runtime/segments/frame.hpp"
 
 namespace hotloop::runtime {
 

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "hotloop/session.hpp"
-#include "runtime/batcher.hpp"
+#include "runtime/batching/batcher.hpp"
+#include "runtime/batching/request_queue.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/fork_guard.hpp"
 #include "runtime/profiler.hpp"
-#include "runtime/request_queue.hpp"
 #include "runtime/small_calls.hpp"
 
 namespace hotloop {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "hotloop/session.hpp"
-#include "runtime/program_cache.hpp"
+#include "runtime/segments/program_cache.hpp"
 
 namespace hotloop::runtime {
 

@@ -1,5 +1,5 @@
 // Kernels, constants and bindings are each made once, and let go of in the end.
-#include "cuda/device.hpp"
+#include "cuda/driver/device.hpp"
 #include "tests/cuda/fixture.hpp"
 
 namespace hotloop::test {

@@ -1,7 +1,7 @@
 // What a call costs, and the routes that its inputs and results take.
 #include <thread>
 
-#include "cuda/shared_library.hpp"
+#include "cuda/driver/shared_library.hpp"
 #include "hotloop/error.hpp"
 #include "tests/cuda/fixture.hpp"
 

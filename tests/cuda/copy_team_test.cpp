@@ -1,5 +1,5 @@
 // The threads that copy large inputs.
-#include "cuda/copy_team.hpp"
+#include "cuda/replay/copy_team.hpp"
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>

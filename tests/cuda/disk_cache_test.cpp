@@ -1,5 +1,5 @@
 // Whatever happens to the disk cache, an entry is right or absent.
-#include "cuda/disk_cache.hpp"
+#include "cuda/jit/disk_cache.hpp"
 
 #include <gtest/gtest.h>
 #include <sys/resource.h>

@@ -1,8 +1,8 @@
 // The edges of the graph: all that the memory demands, and no others.
 #include <algorithm>
 
-#include "cuda/scheduler.hpp"
-#include "cuda/shared_stores.hpp"
+#include "cuda/replay/scheduler.hpp"
+#include "cuda/replay/shared_stores.hpp"
 #include "hotloop/error.hpp"
 #include "tests/cuda/fixture.hpp"
 

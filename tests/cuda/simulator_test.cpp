@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cuda/runtime.hpp"
+#include "cuda/replay/runtime.hpp"
 #include "hotloop/error.hpp"
 #include "tests/cuda/fixture.hpp"
 

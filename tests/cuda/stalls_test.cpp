@@ -1,4 +1,4 @@
-#include "cuda/stalls.hpp"
+#include "cuda/jit/stalls.hpp"
 
 #include <elf.h>
 #include <gtest/gtest.h>

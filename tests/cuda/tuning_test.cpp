@@ -1,5 +1,5 @@
 // Tuning, profiling, and the libraries as rivals of hotloop's own kernels.
-#include "cuda/result_check.hpp"
+#include "cuda/tune/result_check.hpp"
 #include "hotloop/error.hpp"
 #include "tests/cuda/fixture.hpp"
 

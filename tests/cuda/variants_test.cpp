@@ -1,5 +1,5 @@
 // Tuning may pick any variant of a step, so each must be right.
-#include "cuda/device.hpp"
+#include "cuda/driver/device.hpp"
 #include "tests/cuda/fixture.hpp"
 
 namespace hotloop::test {

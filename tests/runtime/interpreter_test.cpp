@@ -1,5 +1,5 @@
 // Segments and their cache, on a back end whose device memory the host cannot read.
-#include "runtime/interpreter.hpp"
+#include "runtime/segments/interpreter.hpp"
 
 #include <thread>
 

@@ -3,7 +3,7 @@
 
 #include "cuda/emit/emitters.hpp"
 #include "cuda/emit/problem.hpp"
-#include "cuda/emit/site.hpp"
+#include "cuda/emit/vector_emitter.hpp"
 #include "ir/shape.hpp"
 
 namespace hotloop::cuda {

@@ -3,7 +3,7 @@
 #include "base/fail.hpp"
 #include "cuda/emit/code.hpp"
 #include "cuda/emit/emitters.hpp"
-#include "cuda/emit/site.hpp"
+#include "cuda/emit/vector_emitter.hpp"
 
 namespace hotloop::cuda {
 namespace {

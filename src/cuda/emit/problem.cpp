@@ -1,6 +1,6 @@
 #include "cuda/emit/problem.hpp"
 
-#include "cuda/emit/site.hpp"
+#include "cuda/emit/vector_emitter.hpp"
 #include "ir/shape.hpp"
 
 namespace hotloop::cuda {

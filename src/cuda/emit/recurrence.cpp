@@ -3,7 +3,7 @@
 
 #include "base/fail.hpp"
 #include "cuda/emit/emitters.hpp"
-#include "cuda/emit/site.hpp"
+#include "cuda/emit/vector_emitter.hpp"
 #include "ir/shape.hpp"
 #include "program/cell.hpp"
 

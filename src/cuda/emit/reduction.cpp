@@ -6,7 +6,7 @@
 
 #include "base/fail.hpp"
 #include "cuda/emit/emitters.hpp"
-#include "cuda/emit/site.hpp"
+#include "cuda/emit/vector_emitter.hpp"
 #include "ir/shape.hpp"
 
 namespace hotloop::cuda {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "cuda/driver.hpp"
+#include "cuda/driver/driver.hpp"
 
 namespace hotloop::cuda {
 

@@ -1,6 +1,6 @@
 #include "cuda/library/libraries.hpp"
 
-#include "cuda/graph.hpp"
+#include "cuda/replay/graph.hpp"
 #include "hotloop/error.hpp"
 
 namespace hotloop::cuda {

@@ -13,7 +13,7 @@
 
 #include "base/hash.hpp"
 #include "cuda/backend.hpp"
-#include "cuda/driver.hpp"
+#include "cuda/driver/driver.hpp"
 
 namespace hotloop::cuda {
 

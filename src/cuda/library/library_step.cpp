@@ -1,8 +1,8 @@
 #include "cuda/library/library_step.hpp"
 
+#include "cuda/driver/memory.hpp"
 #include "cuda/emit/emitters.hpp"
 #include "cuda/library/problems.hpp"
-#include "cuda/memory.hpp"
 
 namespace hotloop::cuda {
 namespace {

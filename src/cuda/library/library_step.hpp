@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "cuda/library/libraries.hpp"
-#include "cuda/variants.hpp"
+#include "cuda/library/variants.hpp"
 
 namespace hotloop::cuda {
 

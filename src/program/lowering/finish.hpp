@@ -2,7 +2,7 @@
 // kernel's axes in the order of its memory, and evaluates the constants.
 #pragma once
 
-#include "program/lowering/draft.hpp"
+#include "program/lowering/logical_kernel.hpp"
 
 namespace hotloop::lowering {
 

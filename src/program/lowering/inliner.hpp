@@ -4,7 +4,7 @@
 
 #include <unordered_map>
 
-#include "program/lowering/draft.hpp"
+#include "program/lowering/logical_kernel.hpp"
 #include "program/lowering/roles.hpp"
 
 namespace hotloop::lowering {

@@ -2,7 +2,7 @@
 // the same point wrote.
 #pragma once
 
-#include "program/lowering/draft.hpp"
+#include "program/lowering/logical_kernel.hpp"
 
 namespace hotloop::lowering {
 

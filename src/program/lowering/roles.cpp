@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/hash.hpp"
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 
 namespace hotloop::lowering {
 

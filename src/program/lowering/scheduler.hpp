@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ir/target.hpp"
 #include "program/lowering/inliner.hpp"
-#include "program/target.hpp"
 
 namespace hotloop::lowering {
 

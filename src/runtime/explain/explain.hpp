@@ -3,7 +3,7 @@
 
 #include "hotloop/session.hpp"
 #include "onnx/plan.hpp"
-#include "runtime/survey.hpp"
+#include "runtime/segments/call_costs.hpp"
 
 namespace hotloop::runtime {
 

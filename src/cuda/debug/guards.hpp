@@ -1,0 +1,23 @@
+// The `guard` switch: an arena that shows reads of what was never written, and writes out of range.
+#pragma once
+
+#include <span>
+
+#include "cuda/replay/compiled_program.hpp"
+
+namespace hotloop::cuda {
+
+/// All bits set: NaN as any float, and -1 as an integer.
+inline constexpr unsigned char kPoison = 0xff;
+
+/// The same buffers and workspaces, each in memory of its own and with unused bytes on both sides.
+MemoryPlan with_guards(MemoryPlan plan, std::span<const size_t> buffer_bytes,
+                       std::span<const size_t> workspace_bytes);
+
+/// Starts filling the range with kPoison.
+void poison(const Range& range, Lane& lane);
+
+/// Throws a DeviceError that names the buffer whose unused neighbours have lost their poison.
+void check_guards(const CompiledProgram& program, const Layout& layout, Lane& lane);
+
+}  // namespace hotloop::cuda

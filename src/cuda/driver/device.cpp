@@ -1,0 +1,120 @@
+#include "cuda/driver/device.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/byte_count.hpp"
+#include "base/fail.hpp"
+
+namespace hotloop::cuda {
+namespace {
+
+constexpr size_t kPortableSharedBytes = 99 << 10;
+
+constexpr size_t kMostRetired = 16;
+constexpr size_t kMostRetiredBytes = 64 << 20;
+
+CUdevice handle_of(int ordinal) {
+  int count = 0;
+  driver().cuDeviceGetCount(&count);
+  if (ordinal < 0 || ordinal >= count) {
+    fail<DeviceError>("there is no GPU {}: {} can be seen; `hotloop info` lists them", ordinal,
+                      count);
+  }
+  CUdevice device = 0;
+  driver().cuDeviceGet(&device, ordinal);
+  return device;
+}
+
+int attribute_of(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  driver().cuDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
+}  // namespace
+
+GpuInfo describe_gpu(int ordinal) {
+  const CUdevice device = handle_of(ordinal);
+  std::array<char, 256> name{};
+  driver().cuDeviceGetName(name.data(), name.size() - 1, device);
+  GpuInfo info{name.data(),
+               10 * attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                   attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+               attribute_of(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+  driver().cuDeviceTotalMem(&info.memory_bytes, device);
+  return info;
+}
+
+Device::Device(int ordinal)
+    : info_(describe_gpu(ordinal)),
+      shared_bytes_(
+          attribute_of(handle_of(ordinal), CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)) {
+  driver().cuDevicePrimaryCtxRetain(&context_, handle_of(ordinal));
+}
+
+Device& Device::get(int ordinal) {
+  static std::mutex mutex;
+  static auto& devices = *new std::map<int, Device*>;
+  const std::lock_guard lock(mutex);
+  Device*& device = devices[ordinal];
+  if (device == nullptr) device = new Device(ordinal);
+  return *device;
+}
+
+DeviceFacts Device::facts(bool portable) const {
+  return {.architecture = info_.architecture,
+          .multiprocessors = info_.multiprocessors,
+          .shared_bytes = portable ? std::min(shared_bytes_, kPortableSharedBytes) : shared_bytes_,
+          .hopper = info_.architecture == 90 && !portable};
+}
+
+Tensor Device::new_result(DType dtype, std::vector<int64_t> shape, Memory memory,
+                          Counters& counters) {
+  const size_t bytes = byte_count(dtype, shape);
+  std::shared_ptr<void> data;
+  if (memory == Memory::Device) {
+    reclaim_retired(false);
+    data = device_results_.take(bytes, counters);
+  } else if (bytes > kSmallResult) {
+    data = pinned_results_.take(bytes, counters);
+  }
+  if (!data) return Tensor::empty(dtype, std::move(shape));
+  return {dtype, std::move(shape), std::move(data), memory};
+}
+
+Tensor Device::new_pinned(DType dtype, std::vector<int64_t> shape, Counters& counters) {
+  const size_t bytes = byte_count(dtype, shape);
+  std::shared_ptr<void> data = pinned_results_.take(bytes, counters);
+  if (!data) {
+    const auto block = std::make_shared<Allocation>(Memory::Host, bytes, counters);
+    data = {block, block->data()};
+  }
+  return {dtype, std::move(shape), std::move(data)};
+}
+
+void Device::release_when_idle(Tensor tensor) {
+  const std::lock_guard lock(retired_mutex_);
+  retired_bytes_ += tensor.bytes();
+  retired_.push_back(std::move(tensor));
+}
+
+void Device::reclaim_retired(bool at_once) {
+  std::vector<Tensor> reclaimed;
+  {
+    const std::lock_guard lock(retired_mutex_);
+    if (!at_once && retired_.size() < kMostRetired && retired_bytes_ < kMostRetiredBytes) return;
+    reclaimed.swap(retired_);
+    retired_bytes_ = 0;
+  }
+  if (!reclaimed.empty()) wait_for_context();
+}
+
+void Device::trim() {
+  reclaim_retired(true);
+  device_results_.trim();
+  pinned_results_.trim();
+}
+
+}  // namespace hotloop::cuda

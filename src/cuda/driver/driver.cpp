@@ -1,0 +1,65 @@
+#include "cuda/driver/driver.hpp"
+
+#include <mutex>
+
+#include "base/fail.hpp"
+
+namespace hotloop::cuda {
+namespace {
+
+constexpr int kOldestDriver = 13000;
+
+std::shared_mutex captures;
+
+Driver load_driver() {
+  const SharedLibrary library(
+      "libcuda.so.1", "install NVIDIA's driver, version 580 or later, or use device=\"cpu\"");
+  int version = 0;
+  Import<decltype(cuDriverGetVersion)>(library, "cuDriverGetVersion").attempt(&version);
+  if (version < kOldestDriver) {
+    fail<DeviceError>(
+        "the driver {} supports CUDA {}.{}, and hotloop needs CUDA 13; install version 580 or "
+        "later, or use device=\"cpu\"",
+        library.path(), version / 1000, version % 1000 / 10);
+  }
+  Driver loaded{library, version};
+  if (const CUresult status = loaded.cuInit.attempt(0)) {
+    const char* meaning = "unknown error";
+    loaded.cuGetErrorString.attempt(status, &meaning);
+    fail<DeviceError>(
+        "NVIDIA's driver did not start ({}); check nvidia-smi and CUDA_VISIBLE_DEVICES, or use "
+        "device=\"cpu\"",
+        meaning != nullptr ? meaning : "unknown error");
+  }
+  return loaded;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  // Never destroyed, since results and sessions may be released while the process exits.
+  static const Driver* const loaded = new Driver(load_driver());
+  return *loaded;
+}
+
+std::shared_lock<std::shared_mutex> lock_for_capture() { return std::shared_lock(captures); }
+
+void wait_for_context() {
+  const std::lock_guard lock(captures);
+  driver().cuCtxSynchronize();
+}
+
+template <>
+void throw_status(CUresult status, const char* function) {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (driver().cuGetErrorName.attempt(status, &name) != CUDA_SUCCESS ||
+      driver().cuGetErrorString.attempt(status, &meaning) != CUDA_SUCCESS) {
+    fail<DeviceError>("{} failed with error {}", function, static_cast<int>(status));
+  }
+  const bool in_kernel = status >= CUDA_ERROR_ILLEGAL_ADDRESS && status <= CUDA_ERROR_LAUNCH_FAILED;
+  fail<DeviceError>("{} failed with {} ({}){}", function, name, meaning,
+                    in_kernel ? "; run with HOTLOOP_CUDA=sync to find the kernel" : "");
+}
+
+}  // namespace hotloop::cuda

@@ -1,0 +1,150 @@
+// The CUDA driver's functions, and an owner type for each of its handles.
+#pragma once
+
+#include <cuda.h>
+
+#include <shared_mutex>
+#include <utility>
+
+#include "cuda/driver/shared_library.hpp"
+
+namespace hotloop::cuda {
+
+template <>
+[[noreturn]] void throw_status(CUresult status, const char* function);
+
+struct Driver {
+  SharedLibrary library;
+  int version = 0;  ///< The newest CUDA that it supports: 13000 for 13.0.
+
+  HOTLOOP_IMPORT(cuDeviceGetCount);
+  HOTLOOP_IMPORT(cuDeviceGet);
+  HOTLOOP_IMPORT(cuDeviceGetName);
+  HOTLOOP_IMPORT(cuDeviceGetAttribute);
+  HOTLOOP_IMPORT(cuDeviceTotalMem);
+  HOTLOOP_IMPORT(cuDevicePrimaryCtxRetain);
+  HOTLOOP_IMPORT(cuCtxPushCurrent);
+  HOTLOOP_IMPORT(cuCtxPopCurrent);
+  HOTLOOP_IMPORT(cuCtxGetCurrent);
+  HOTLOOP_IMPORT(cuCtxSynchronize);
+
+  HOTLOOP_IMPORT(cuMemAlloc);
+  HOTLOOP_IMPORT(cuMemFree);
+  HOTLOOP_IMPORT(cuMemHostAlloc);
+  HOTLOOP_IMPORT(cuMemFreeHost);
+  HOTLOOP_IMPORT(cuPointerGetAttributes);
+  HOTLOOP_IMPORT(cuMemcpyHtoDAsync);
+  HOTLOOP_IMPORT(cuMemcpyDtoHAsync);
+  HOTLOOP_IMPORT(cuMemcpyDtoDAsync);
+  HOTLOOP_IMPORT(cuMemsetD8Async);
+
+  HOTLOOP_IMPORT(cuStreamCreate);
+  HOTLOOP_IMPORT(cuStreamDestroy);
+  HOTLOOP_IMPORT(cuStreamSynchronize);
+  HOTLOOP_IMPORT(cuStreamBeginCapture);
+  HOTLOOP_IMPORT(cuStreamEndCapture);
+  HOTLOOP_IMPORT(cuEventCreate);
+  HOTLOOP_IMPORT(cuEventDestroy);
+  HOTLOOP_IMPORT(cuEventRecord);
+  HOTLOOP_IMPORT(cuEventElapsedTime);
+
+  HOTLOOP_IMPORT(cuModuleLoadData);
+  HOTLOOP_IMPORT(cuModuleUnload);
+  HOTLOOP_IMPORT(cuModuleGetFunction);
+  HOTLOOP_IMPORT(cuFuncGetAttribute);
+  HOTLOOP_IMPORT(cuFuncSetAttribute);
+  HOTLOOP_IMPORT(cuFuncGetParamInfo);
+  HOTLOOP_IMPORT(cuTensorMapEncodeTiled);
+  HOTLOOP_IMPORT(cuTensorMapEncodeIm2col);
+  HOTLOOP_IMPORT(cuLaunchKernelEx);
+
+  HOTLOOP_IMPORT(cuGraphCreate);
+  HOTLOOP_IMPORT(cuGraphDestroy);
+  HOTLOOP_IMPORT(cuGraphAddKernelNode);
+  HOTLOOP_IMPORT(cuGraphKernelNodeSetAttribute);
+  HOTLOOP_IMPORT(cuGraphAddChildGraphNode);
+  HOTLOOP_IMPORT(cuGraphAddDependencies);
+  HOTLOOP_IMPORT(cuGraphInstantiate);
+  HOTLOOP_IMPORT(cuGraphExecKernelNodeSetParams);
+  HOTLOOP_IMPORT(cuGraphExecDestroy);
+  HOTLOOP_IMPORT(cuGraphLaunch);
+
+  HOTLOOP_IMPORT(cuGetErrorName);
+  HOTLOOP_IMPORT(cuGetErrorString);
+  HOTLOOP_IMPORT(cuInit);
+};
+
+/// Loads the driver on the first call, or throws a DeviceError that says why it cannot.
+const Driver& driver();
+
+/// Held while a stream is being captured, since `wait_for_context` would spoil the capture.
+std::shared_lock<std::shared_mutex> lock_for_capture();
+
+/// Waits for the work on all streams of the current context, those of other libraries too.
+void wait_for_context();
+
+/// Makes a context current on this thread, and restores the caller's afterwards. It never throws:
+/// if the context is unusable, the next call of the driver says so.
+class ContextScope {
+ public:
+  explicit ContextScope(CUcontext context)
+      : pushed_(driver().cuCtxPushCurrent.attempt(context) == CUDA_SUCCESS) {}
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope() {
+    CUcontext popped = nullptr;
+    if (pushed_) driver().cuCtxPopCurrent.attempt(&popped);
+  }
+
+ private:
+  bool pushed_;
+};
+
+/// Owns a handle, and may be destroyed on any thread. A failure to destroy it is ignored: that
+/// happens only after a fault that was reported, or once the driver has shut down at exit.
+template <class Handle, auto kDestroy>
+class Owned {
+ public:
+  Owned() = default;
+  Owned(Owned&& other) noexcept
+      : handle_(std::exchange(other.handle_, {})), context_(other.context_) {}
+  Owned& operator=(Owned other) noexcept {
+    std::swap(handle_, other.handle_);
+    std::swap(context_, other.context_);
+    return *this;
+  }
+  ~Owned() {
+    if (!handle_) return;
+    const ContextScope scope(context_);
+    (driver().*kDestroy).attempt(handle_);
+  }
+
+  Handle get() const { return handle_; }
+
+  /// Where the driver should put a handle that it makes in the current context.
+  Handle* receive() {
+    *this = Owned();
+    driver().cuCtxGetCurrent(&context_);
+    return &handle_;
+  }
+
+ private:
+  Handle handle_{};
+  CUcontext context_ = nullptr;
+};
+
+using OwnedDeviceMemory = Owned<CUdeviceptr, &Driver::cuMemFree>;
+using OwnedPinnedMemory = Owned<void*, &Driver::cuMemFreeHost>;
+using OwnedStream = Owned<CUstream, &Driver::cuStreamDestroy>;
+using OwnedEvent = Owned<CUevent, &Driver::cuEventDestroy>;
+using OwnedModule = Owned<CUmodule, &Driver::cuModuleUnload>;
+using OwnedGraph = Owned<CUgraph, &Driver::cuGraphDestroy>;
+using OwnedGraphExec = Owned<CUgraphExec, &Driver::cuGraphExecDestroy>;
+
+/// Addresses are unified: pinned memory has the same one on the host and on the device.
+inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+inline void* pointer_to(uint64_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace hotloop::cuda

@@ -1,0 +1,159 @@
+#include "cuda/emit/vector_emitter.hpp"
+
+#include <algorithm>
+
+#include "base/dtype.hpp"
+#include "base/fail.hpp"
+#include "ir/shape.hpp"
+
+namespace hotloop::cuda {
+
+using ir::AtomKind;
+using ir::Dim;
+using ir::ScalarOp;
+using Kind = Instruction::Kind;
+
+namespace {
+
+/// Beyond any axis of a kernel.
+constexpr size_t kLaneAxis = 1000;
+
+std::string joined(const Lanes& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
+  return text;
+}
+
+}  // namespace
+
+std::string literal(ir::Scalar value) {
+  static constexpr const char* kWords[] = {
+      "", "unsigned char", "unsigned short", "", "unsigned", "", "", "", "unsigned long long"};
+  return fmt::format("scalar::bitcast<{}, {}>({:#x}U)", type_name(value.dtype),
+                     kWords[size_of(value.dtype)], value.bits);
+}
+
+std::string call(ScalarOp op, DType dtype, const std::string& operands) {
+  return fmt::format("scalar::{}<{}>({})", ir::facts_of(op).function, type_name(dtype), operands);
+}
+
+int widest_lanes(const Kernel& kernel) {
+  const bool reads_halves =
+      std::ranges::any_of(kernel.instructions, [](const Instruction& instruction) {
+        return instruction.kind == Kind::Load && is_half(instruction.dtype);
+      });
+  return reads_halves ? 8 : 4;
+}
+
+int dividing(int64_t size, int most) {
+  while (size % most != 0) most /= 2;
+  return most;
+}
+
+Site::Site(Code& code, const Kernel& kernel, ir::Shape axes, int lanes)
+    : code_(code),
+      kernel_(kernel),
+      axes_(std::move(axes)),
+      lanes_(lanes),
+      values_(kernel.instructions.size()) {}
+
+Dim Site::lane(int lanes) { return Dim::axis(kLaneAxis, lanes); }
+
+Dim Site::at_lane(const Dim& index, int lane) const {
+  if (!index.mentions(AtomKind::Axis, kLaneAxis)) return index;
+  return index.substitute([&](const ir::Atom& leaf) -> std::optional<Dim> {
+    if (leaf.kind == AtomKind::Axis && leaf.id == kLaneAxis) return lane;
+    return std::nullopt;
+  });
+}
+
+bool Site::is_packed(const Dim& offset) const {
+  return lanes_ > 1 && ir::stride_along(offset, kLaneAxis).value_or(0).is(1) &&
+         exact_div(at_lane(offset, 0), lanes_);
+}
+
+/// The instruction's index, with its gathered coordinates as they are at `lane`.
+Dim Site::located(const Instruction& instruction, int lane) {
+  if (!instruction.index.is_indexed()) return instruction.index;
+  return instruction.index.substitute([&](const ir::Atom& leaf) -> std::optional<Dim> {
+    if (leaf.kind == AtomKind::Axis) return axes_[leaf.id];
+    if (leaf.kind != AtomKind::Gathered) return std::nullopt;
+    return code_.gathered(value(instruction.operands[leaf.id])[lane], leaf.operands[0]);
+  });
+}
+
+Lanes Site::load(const Instruction& instruction) {
+  const std::string_view type = type_name(instruction.dtype);
+  const std::string pointer = code_.pointer(instruction.buffer, instruction.dtype);
+  const bool gathers_alike = std::ranges::all_of(instruction.operands, [&](size_t operand) {
+    return std::ranges::count(value(operand), value(operand)[0]) == lanes_;
+  });
+  const Dim first = located(instruction, 0);
+  Lanes lanes;
+  if (gathers_alike && is_packed(first)) {
+    const std::string pack = code_.name(
+        "auto",
+        fmt::format("load_pack<{}>({} + {})", lanes_, pointer, code_.index(at_lane(first, 0))));
+    for (int lane = 0; lane < lanes_; ++lane)
+      lanes.push_back(fmt::format("{}.lane[{}]", pack, lane));
+    return lanes;
+  }
+  for (int lane = 0; lane < lanes_; ++lane) {
+    const Dim offset = at_lane(gathers_alike ? first : located(instruction, lane), lane);
+    lanes.push_back(code_.name(type, fmt::format("{}[{}]", pointer, code_.index(offset))));
+  }
+  return lanes;
+}
+
+std::string Site::apply(const Instruction& instruction, int lane) {
+  Lanes operands;
+  for (const size_t operand : instruction.operands) operands.push_back(value(operand)[lane]);
+  DType dtype = kernel_.instructions[instruction.operands.back()].dtype;
+  if (instruction.op == ScalarOp::Cast || instruction.op == ScalarOp::Bitcast)
+    dtype = instruction.dtype;
+  if (instruction.op == ScalarOp::CheckIndex) operands.push_back(code_.fault());
+  return code_.name(type_name(instruction.dtype), call(instruction.op, dtype, joined(operands)));
+}
+
+const Lanes& Site::value(size_t position) {
+  if (!values_[position].empty()) return values_[position];
+  const Instruction& instruction = kernel_.instructions[position];
+  Lanes lanes;
+  if (instruction.kind == Kind::Load) lanes = load(instruction);
+  for (int lane = static_cast<int>(lanes.size()); lane < lanes_; ++lane) {
+    if (instruction.kind == Kind::Literal) {
+      lanes.push_back(
+          code_.name(type_name(instruction.dtype), literal({instruction.dtype, instruction.bits})));
+    } else if (instruction.kind == Kind::Index) {
+      lanes.push_back(code_.wide(at_lane(located(instruction, lane), lane)));
+    } else {
+      ensure(instruction.kind == Kind::Map, "reductions and products are supplied");
+      lanes.push_back(apply(instruction, lane));
+    }
+  }
+  return values_[position] = std::move(lanes);
+}
+
+void Site::store(const Store& store) {
+  const DType dtype = kernel_.instructions[store.value].dtype;
+  const std::string pointer = code_.pointer(store.buffer, dtype);
+  const Lanes& lanes = value(store.value);
+  const Dim offset = store.offset.substitute(axes_);
+  if (is_packed(offset)) {
+    code_.line(fmt::format("store_pack<{}>({} + {}, {{{{{}}}}});", lanes_, pointer,
+                           code_.index(at_lane(offset, 0)), joined(lanes)));
+    return;
+  }
+  for (int lane = 0; lane < (offset.mentions(AtomKind::Axis, kLaneAxis) ? lanes_ : 1); ++lane) {
+    code_.line(
+        fmt::format("{}[{}] = {};", pointer, code_.index(at_lane(offset, lane)), lanes[lane]));
+  }
+}
+
+std::string Site::address(size_t position) {
+  const Instruction& instruction = kernel_.instructions[position];
+  const std::string pointer = code_.pointer(instruction.buffer, instruction.dtype);
+  return fmt::format("{} + {}", pointer, code_.index(at_lane(located(instruction, 0), 0)));
+}
+
+}  // namespace hotloop::cuda

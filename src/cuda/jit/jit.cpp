@@ -1,0 +1,121 @@
+#include "cuda/jit/jit.hpp"
+
+#include <thread>
+
+#include "base/dump.hpp"
+#include "base/fail.hpp"
+#include "cuda/jit/tensor_map.hpp"
+#include "cuda/replay/copy_team.hpp"
+
+namespace hotloop::cuda {
+namespace {
+
+/// Beyond this many kernels, those that no graph uses are unloaded.
+constexpr size_t kMostFunctions = 4096;
+
+constexpr uint32_t kLargestPortableCluster = 8;
+
+/// A kernel with this much shared memory is taken to have little use for the L1 cache.
+constexpr size_t kMuchSharedMemory = 32 << 10;
+
+}  // namespace
+
+Jit::Jit(CUcontext context, const DeviceFacts& device, Counters& counters)
+    : context_(context), device_(device), counters_(counters), compiler_(device) {}
+
+std::shared_ptr<Function> Jit::build(const Source& source) const {
+  dump(source.name + ".cu", [&] { return source.text; });
+  const Digest key = compiler_.key_of(source);
+  std::optional<std::string> cubin = cubins_.load(key);
+  if (!cubin) {
+    cubin = compiler_.compile(source);
+    ++counters_.kernel_compiles;
+    cubins_.store(key, *cubin);
+  }
+
+  const ContextScope scope(context_);
+  auto function = std::make_shared<Function>();
+  driver().cuModuleLoadData(function->module.receive(), cubin->data());
+  driver().cuModuleGetFunction(&function->handle, function->module.get(), source.name.c_str());
+  size_t offset = 0;
+  driver().cuFuncGetParamInfo(function->handle, 0, &offset, &function->argument_bytes);
+  int static_bytes = 0;
+  driver().cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function->handle);
+  driver().cuFuncSetAttribute(function->handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                              static_cast<int>(device_.shared_bytes) - static_bytes);
+  return function;
+}
+
+void Jit::build_all(const std::map<Digest, const Source*>& sources) {
+  auto next = sources.begin();
+  std::mutex progress;
+  std::exception_ptr failure;
+  const auto work = [&] {
+    for (std::unique_lock lock(progress); next != sources.end();) {
+      const auto [digest, source] = *next++;
+      lock.unlock();
+      try {
+        auto function = build(*source);
+        lock.lock();
+        functions_[digest] = std::move(function);
+      } catch (...) {
+        if (!lock) lock.lock();
+        failure = std::current_exception();
+      }
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    while (helpers.size() + 1 < std::min(sources.size(), usable_cores()))
+      helpers.emplace_back(work);
+    work();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Jit::attach(Operation& operation, const std::shared_ptr<Function>& function) const {
+  Launch& launch = operation.launch;
+  if (launch.arguments.size() > function->argument_bytes ||
+      launch.shared_bytes > device_.shared_bytes) {
+    fail<Error>(
+        "internal error: {} was given {} bytes of arguments and takes {}, with at most {} "
+        "of shared memory; please report this",
+        str(operation), launch.arguments.size(), function->argument_bytes, device_.shared_bytes);
+  }
+  launch.arguments.resize(function->argument_bytes);
+  encode_tensor_maps(launch);
+  if (launch.cluster > kLargestPortableCluster) {
+    driver().cuFuncSetAttribute(function->handle,
+                                CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+  }
+  if (launch.shared_bytes >= kMuchSharedMemory && !function->prefers_shared_memory) {
+    driver().cuFuncSetAttribute(function->handle,
+                                CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+    function->prefers_shared_memory = true;
+  }
+  operation.function = function;
+}
+
+void Jit::load(std::span<Task> tasks) {
+  const std::lock_guard lock(mutex_);
+  if (functions_.size() > kMostFunctions) {
+    std::erase_if(functions_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  }
+  std::vector<Operation*> waiting;
+  std::map<Digest, const Source*> missing;
+  for (Task& task : tasks) {
+    for (Operation& operation : task.operations) {
+      if (operation.library_call || operation.function) continue;
+      const Source* source = operation.launch.source.get();
+      waiting.push_back(&operation);
+      if (!functions_.contains(source->digest)) missing[source->digest] = source;
+    }
+  }
+  build_all(missing);
+  for (Operation* operation : waiting) {
+    attach(*operation, functions_.at(operation->launch.source->digest));
+  }
+}
+
+}  // namespace hotloop::cuda

@@ -1,0 +1,166 @@
+#include "cuda/jit/nvrtc.hpp"
+
+#include <nvrtc.h>
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+
+#include "base/fail.hpp"
+#include "cuda/driver/shared_library.hpp"
+#include "cuda/jit/disk_cache.hpp"
+#include "cuda/jit/embedded.hpp"
+#include "cuda/jit/stalls.hpp"
+
+namespace hotloop::cuda {
+
+template <>
+[[noreturn]] void throw_status(nvrtcResult status, const char* function);
+
+namespace {
+
+struct Nvrtc {
+  SharedLibrary library{"libnvrtc.so.13",
+                        "install NVRTC with `pip install nvidia-cuda-nvrtc`, or set CUDA_HOME to a "
+                        "CUDA 13 toolkit"};
+  HOTLOOP_IMPORT(nvrtcVersion);
+  HOTLOOP_IMPORT(nvrtcGetErrorString);
+  HOTLOOP_IMPORT(nvrtcCreateProgram);
+  HOTLOOP_IMPORT(nvrtcDestroyProgram);
+  HOTLOOP_IMPORT(nvrtcCompileProgram);
+  HOTLOOP_IMPORT(nvrtcGetProgramLogSize);
+  HOTLOOP_IMPORT(nvrtcGetProgramLog);
+  HOTLOOP_IMPORT(nvrtcGetCUBINSize);
+  HOTLOOP_IMPORT(nvrtcGetCUBIN);
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc loaded;
+  return loaded;
+}
+
+struct ProgramDeleter {
+  void operator()(nvrtcProgram program) const { nvrtc().nvrtcDestroyProgram.attempt(&program); }
+};
+
+struct Header {
+  const char* text;
+  Digest digest;
+  std::vector<std::string_view> includes;
+};
+
+std::vector<std::string_view> includes_in(std::string_view text) {
+  constexpr std::string_view kDirective = "#include \"";
+  std::vector<std::string_view> names;
+  for (size_t at = 0; (at = text.find(kDirective, at)) != std::string_view::npos;) {
+    at += kDirective.size();
+    names.push_back(text.substr(at, text.find('"', at) - at));
+  }
+  return names;
+}
+
+/// The embedded headers that `text` includes, directly or not, by name.
+std::map<std::string, const Header*> headers_of(std::string_view text) {
+  static const auto embedded = [] {
+    std::map<std::string_view, Header> headers;
+    for (const EmbeddedHeader& header : embedded_headers()) {
+      headers[header.name] = {header.text, digest_of(header.text), includes_in(header.text)};
+    }
+    return headers;
+  }();
+  std::map<std::string, const Header*> found;
+  for (auto pending = includes_in(text); !pending.empty();) {
+    const auto header = embedded.find(pending.back());
+    pending.pop_back();
+    if (header == embedded.end() || !found.emplace(header->first, &header->second).second) continue;
+    pending.insert(pending.end(), header->second.includes.begin(), header->second.includes.end());
+  }
+  return found;
+}
+
+/// Stands for all the headers that `text` includes.
+Digest headers_digest(std::string_view text) {
+  static std::mutex mutex;
+  static auto& known = *new std::map<std::string, Digest>;
+  std::string names;
+  for (const std::string_view name : includes_in(text)) names += name;
+  const std::lock_guard lock(mutex);
+  const auto [entry, is_new] = known.try_emplace(names);
+  if (is_new) {
+    for (const auto& [name, header] : headers_of(text)) names += name + str(header->digest);
+    entry->second = digest_of(names);
+  }
+  return entry->second;
+}
+
+std::string log_of(nvrtcProgram program) {
+  size_t bytes = 0;
+  nvrtc().nvrtcGetProgramLogSize(program, &bytes);
+  std::string log(bytes, '\0');
+  nvrtc().nvrtcGetProgramLog(program, log.data());
+  return log.substr(0, log.find('\0'));
+}
+
+}  // namespace
+
+template <>
+void throw_status(nvrtcResult status, const char* function) {
+  fail<DeviceError>("{} failed with {}", function, nvrtc().nvrtcGetErrorString.attempt(status));
+}
+
+LibraryInfo nvrtc_info() {
+  int major = 0;
+  int minor = 0;
+  nvrtc().nvrtcVersion(&major, &minor);
+  return {"NVRTC", fmt::format("{}.{}", major, minor), nvrtc().library.path()};
+}
+
+Compiler::Compiler(const DeviceFacts& device)
+    : options_{fmt::format("-arch=sm_{}{}", device.architecture, device.hopper ? "a" : ""),
+               "-std=c++20", "-default-device", "--minimal", "--no-cache"},
+      mends_stalls_(device.architecture <= 90) {
+  if (device.hopper) options_.emplace_back("-DHOTLOOP_HOPPER");
+
+  // NVRTC does not report its patch level, so the size of its file stands for that.
+  const LibraryInfo info = nvrtc_info();
+  std::error_code ignored;
+  std::string identity = fmt::format("{} {} {}", info.version,
+                                     std::filesystem::file_size(info.path, ignored), mends_stalls_);
+  for (const std::string& option : options_) identity += " " + option;
+  identity_ = digest_of(identity);
+}
+
+Digest Compiler::key_of(const Source& source) const {
+  const std::array parts = {identity_, headers_digest(source.text), source.digest};
+  return hotloop::digest_of(parts.data(), sizeof parts);
+}
+
+std::string Compiler::compile(const Source& source) const {
+  const auto headers = headers_of(source.text);
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const auto& [name, header] : headers) {
+    names.push_back(name.c_str());
+    texts.push_back(header->text);
+  }
+  nvrtcProgram program = nullptr;
+  nvrtc().nvrtcCreateProgram(&program, source.text.c_str(), (source.name + ".cu").c_str(),
+                             static_cast<int>(names.size()), texts.data(), names.data());
+  const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, ProgramDeleter> owner(program);
+
+  std::vector<const char*> options;
+  for (const std::string& option : options_) options.push_back(option.c_str());
+  if (const nvrtcResult status = nvrtc().nvrtcCompileProgram.attempt(
+          program, static_cast<int>(options.size()), options.data())) {
+    fail<DeviceError>("kernel {} did not compile ({}); set HOTLOOP_DUMP to keep its source\n{}",
+                      source.name, nvrtc().nvrtcGetErrorString.attempt(status), log_of(program));
+  }
+  size_t bytes = 0;
+  nvrtc().nvrtcGetCUBINSize(program, &bytes);
+  std::string cubin(bytes, '\0');
+  nvrtc().nvrtcGetCUBIN(program, cubin.data());
+  if (mends_stalls_) lengthen_stalls(cubin);
+  return cubin;
+}
+
+}  // namespace hotloop::cuda

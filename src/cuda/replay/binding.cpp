@@ -1,0 +1,165 @@
+#include "cuda/replay/binding.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "base/trace.hpp"
+#include "cuda/debug/guards.hpp"
+#include "cuda/tune/profile.hpp"
+
+namespace hotloop::cuda {
+
+namespace {
+
+std::vector<std::vector<uint64_t>> places_copied(const std::vector<Task>& first,
+                                                 const std::vector<Task>& last) {
+  std::vector<std::vector<uint64_t>> places;
+  for (const auto* tasks : {&first, &last}) {
+    for (const Task& task : *tasks) {
+      places.emplace_back();
+      for (const Access& access : task.accesses) places.back().push_back(access.range.address);
+    }
+    places.emplace_back();
+  }
+  return places;
+}
+
+}  // namespace
+
+Binding::Binding(const CompiledProgram& program, const Call& call, Choices choices, Lane& lane,
+                 Room room)
+    : program_(program),
+      runtime_(program.runtime()),
+      lane_(lane),
+      choices_(std::move(choices)),
+      layout_(program.lay_out(call.symbols, program.workspace_bytes(call.symbols, choices_.steps),
+                              lane, runtime_.switches.guard ? Room::Exact : room)),
+      ports_(std::in_place, program, call, layout_, lane) {
+  ++runtime_.counters.binds;
+  if (program.is_too_long(call.symbols)) return;
+
+  std::vector<Task> tasks = ports_->first_tasks();
+  std::vector<Task> last = ports_->last_tasks();
+  copied_ = places_copied(tasks, last);
+  program.for_each_run(call.symbols, [&](size_t step, Symbols symbols) {
+    tasks.push_back(program.task(step, symbols, choices_.steps[step], layout_));
+    kernels_ += std::ssize(tasks.back().operations);
+  });
+  std::ranges::move(last, std::back_inserter(tasks));
+  runtime_.jit.load(tasks);
+  if (!runtime_.switches.sync) {
+    graph_.emplace(tasks, choices_.arrangement, runtime_.facts, lane.stream());
+  }
+}
+
+// Buffers keep their places, and the graph's edges follow from whole buffers, so they still hold.
+bool Binding::move_on(const Call& call, const Choices& choices) {
+  if (!graph_ || layout_.room != Room::ToGrow || choices != choices_ || program_.repeats_steps() ||
+      !program_.fits(layout_, call.symbols, choices.steps)) {
+    return false;
+  }
+  const std::vector<uint64_t> addresses = layout_.addresses;
+  ports_.emplace(program_, call, layout_, lane_);
+  std::vector<Task> tasks = ports_->first_tasks();
+  std::vector<Task> last = ports_->last_tasks();
+  if (layout_.addresses != addresses || places_copied(tasks, last) != copied_) return false;
+
+  std::vector<size_t> positions(tasks.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  size_t position = tasks.size();
+  program_.for_each_run(call.symbols, [&](size_t step, Symbols symbols) {
+    if (program_.steps()[step].uses_symbols) {
+      tasks.push_back(program_.task(step, symbols, choices_.steps[step], layout_));
+      positions.push_back(position);
+    }
+    ++position;
+  });
+  for (Task& task : last) {
+    tasks.push_back(std::move(task));
+    positions.push_back(position++);
+  }
+  runtime_.jit.load(tasks);
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    if (!graph_->replace(positions[i], tasks[i])) return false;
+  }
+  ++runtime_.counters.binds;
+  return true;
+}
+
+void Binding::launch_plainly(std::vector<Task> tasks, const Step* step) {
+  runtime_.jit.load(tasks);
+  for (const Task& task : tasks) {
+    for (const Operation& operation : task.operations) {
+      try {
+        if (step != nullptr && trace::wants_kernels()) {
+          run_traced(operation, *step, lane_);
+        } else {
+          enqueue(operation, lane_.stream());
+        }
+        if (runtime_.switches.sync) lane_.wait();
+      } catch (const DeviceError& error) {
+        fail<DeviceError>("{} for {}: {}", str(operation),
+                          step != nullptr ? summary_of(step->origins) : "the inputs or outputs",
+                          error.what());
+      }
+      if (step != nullptr) ++runtime_.counters.kernels;
+    }
+  }
+}
+
+void Binding::launch_plainly(Symbols symbols) {
+  launch_plainly(ports_->first_tasks(), nullptr);
+  program_.for_each_run(symbols, [&](size_t step, Symbols current) {
+    launch_plainly({program_.task(step, current, choices_.steps[step], layout_)},
+                   program_.steps()[step].step);
+  });
+  launch_plainly(ports_->last_tasks(), nullptr);
+}
+
+void Binding::compute(Symbols symbols) {
+  if (!graph_ || trace::wants_kernels()) {
+    launch_plainly(symbols);
+    return;
+  }
+  graph_->launch(lane_.stream());
+  ++runtime_.counters.graph_launches;
+  runtime_.counters.kernels += kernels_;
+}
+
+void Binding::run(const Call& call, std::span<const Tensor> results) {
+  using trace::Phase;
+  trace::Span span(Phase::CopyIn, call.timing);
+  const bool phases_apart = call.timing != nullptr || trace::wants_kernels();
+
+  CopyTeam::Job copies(runtime_.copiers);
+  try {
+    if (runtime_.switches.guard) poison(layout_.arena, lane_);
+    ports_->send(call.inputs, copies);
+    // A wait takes microseconds, so one is added only to set a transfer apart.
+    if (phases_apart && ports_->transfers_inputs()) lane_.wait();
+    span.next(phases_apart ? Phase::Compute : Phase::Launch);
+    compute(call.symbols);
+    const bool fetches_apart = phases_apart && ports_->transfers_outputs();
+    if (fetches_apart) {
+      lane_.wait();
+      span.next(Phase::CopyOut);
+    }
+    ports_->start_fetching(results);
+    if (!phases_apart) span.next(Phase::Wait);
+    lane_.wait();
+    if (!fetches_apart) span.next(Phase::CopyOut);
+    ports_->finish_fetching(results);
+    if (runtime_.switches.guard) check_guards(program_, layout_, lane_);
+  } catch (...) {
+    lane_.drain();  // Copies may still be using the inputs and the results.
+    throw;
+  }
+  if (lane_.take_fault()) {
+    throw InputError(
+        "an index is out of range for the axis that it selects from; check the inputs that feed "
+        "Gather, Scatter and their kin");
+  }
+}
+
+}  // namespace hotloop::cuda

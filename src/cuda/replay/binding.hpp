@@ -1,0 +1,46 @@
+// A program prepared for replay on one lane, at one set of sizes.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cuda/replay/graph.hpp"
+#include "cuda/replay/ports.hpp"
+#include "cuda/tune/choices.hpp"
+
+namespace hotloop::cuda {
+
+class Binding {
+ public:
+  /// Serves every call with the sizes and the kinds of memory of this one. It may be destroyed
+  /// after the program, but not run.
+  Binding(const CompiledProgram& program, const Call& call, Choices choices, Lane& lane, Room room);
+
+  /// Makes it serve these sizes in place of its own, by changing only the kernels that they change.
+  /// False if it cannot, and then it serves none.
+  bool move_on(const Call& call, const Choices& choices);
+
+  const Choices& choices() const { return choices_; }
+
+  std::vector<Tensor> new_results() const { return ports_->new_results(); }
+  void run(const Call& call, std::span<const Tensor> results);
+
+ private:
+  void compute(Symbols symbols);
+  void launch_plainly(Symbols symbols);
+  void launch_plainly(std::vector<Task> tasks, const Step* step);
+
+  const CompiledProgram& program_;
+  Runtime& runtime_;
+  Lane& lane_;
+  Choices choices_;
+  Layout layout_;
+  std::optional<Ports> ports_;
+  std::optional<Graph> graph_;  ///< Absent if the kernels are to be launched one by one.
+  int64_t kernels_ = 0;         ///< In the graph, apart from copies.
+
+  /// What each of the tasks before and after the program's own copies to or from.
+  std::vector<std::vector<uint64_t>> copied_;
+};
+
+}  // namespace hotloop::cuda

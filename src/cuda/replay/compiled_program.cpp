@@ -1,0 +1,196 @@
+#include "cuda/replay/compiled_program.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/dump.hpp"
+#include "cuda/debug/guards.hpp"
+#include "cuda/library/library_step.hpp"
+#include "program/symbol_use.hpp"
+
+namespace hotloop::cuda {
+namespace {
+
+constexpr double kMostRuns = 1 << 17;
+
+class OwnVariants final : public Variants {
+ public:
+  explicit OwnVariants(std::unique_ptr<StepKernels> kernels) : kernels_(std::move(kernels)) {}
+
+  size_t count(Symbols symbols) const override { return kernels_->variants(symbols); }
+  size_t lasting(Symbols symbols) const override { return kernels_->lasting_variant(symbols); }
+
+  double cycles(Symbols symbols, size_t variant) const override {
+    return kernels_->cycles(symbols, variant);
+  }
+
+  size_t workspace_bytes(Symbols symbols, size_t variant) const override {
+    return kernels_->workspace_bytes(symbols, variant);
+  }
+
+  std::vector<Operation> operations(Symbols symbols, size_t variant,
+                                    const Addresses& addresses) const override {
+    std::vector<Operation> operations;
+    for (Launch& launch : kernels_->launches(symbols, variant, addresses)) {
+      operations.push_back({std::move(launch)});
+    }
+    return operations;
+  }
+
+ private:
+  std::unique_ptr<StepKernels> kernels_;
+};
+
+PlanOptions plan_options(double width, const Switches& switches) {
+  return {.place_ports = true, .spread = switches.arrangement.branches && width > 1};
+}
+
+}  // namespace
+
+CompiledProgram::CompiledProgram(Program program, Runtime& runtime)
+    : runtime_(runtime),
+      program_(std::move(program)),
+      width_(width_of(program_)),
+      planner_(program_, plan_options(width_, runtime.switches)),
+      shared_stores_(program_),
+      constants_(runtime.constants.upload(program_, *runtime.lanes.take(), runtime.counters)) {
+  add_steps(program_.steps, true);
+  for (Buffer& buffer : program_.buffers) buffer.contents = {};
+}
+
+void CompiledProgram::add_steps(const std::vector<Step>& steps, bool with_kernels) {
+  const EmitContext context{program_, runtime_.facts, runtime_.options.precision, width_};
+  for (const Step& step : steps) {
+    const size_t index = steps_.size();
+    CompiledStep compiled{&step, accesses_of(step), uses_symbols(step)};
+    if (auto kernels = with_kernels ? emit(step, context) : nullptr) {
+      compiled.own = std::make_unique<OwnVariants>(std::move(kernels));
+      if (runtime_.switches.libraries != Switches::Libraries::Never) {
+        compiled.library = library_variants(step, context, runtime_.libraries);
+      }
+    }
+    const bool repeated = with_kernels && !compiled.own;
+    repeats_steps_ |= repeated;
+    steps_.push_back(std::move(compiled));
+    step_ends_.emplace_back();
+    if (const auto* loop = std::get_if<LoopStep>(&step.work)) add_steps(loop->body, repeated);
+    step_ends_[index] = steps_.size();
+  }
+}
+
+void CompiledProgram::visit_runs(size_t first, size_t end, std::vector<int64_t>& symbols,
+                                 const std::function<void(size_t, Symbols)>& visitor) const {
+  for (size_t step = first; step < end; step = step_ends_[step]) {
+    if (steps_[step].own) {
+      visitor(step, symbols);
+      continue;
+    }
+    const auto& loop = std::get<LoopStep>(steps_[step].step->work);
+    const int64_t trips = loop.trips.evaluate({symbols});
+    for (int64_t trip = 0; trip < trips; ++trip) {
+      symbols.at(loop.iteration) = trip;
+      visit_runs(step + 1, step_ends_[step], symbols, visitor);
+    }
+    symbols.at(loop.iteration) = 0;
+  }
+}
+
+void CompiledProgram::for_each_run(Symbols symbols,
+                                   const std::function<void(size_t, Symbols)>& visitor) const {
+  std::vector<int64_t> changing(symbols.begin(), symbols.end());
+  visit_runs(0, steps_.size(), changing, visitor);
+}
+
+double CompiledProgram::count_runs(size_t first, size_t end, Symbols symbols) const {
+  double runs = 0;
+  for (size_t step = first; step < end; step = step_ends_[step]) {
+    if (steps_[step].own) {
+      ++runs;
+      continue;
+    }
+    const int64_t trips = std::get<LoopStep>(steps_[step].step->work).trips.evaluate({symbols});
+    if (trips > 0)
+      runs += static_cast<double>(trips) * count_runs(step + 1, step_ends_[step], symbols);
+  }
+  return runs;
+}
+
+bool CompiledProgram::is_too_long(Symbols symbols) const {
+  return count_runs(0, steps_.size(), symbols) > kMostRuns;
+}
+
+std::vector<size_t> CompiledProgram::workspace_bytes(Symbols symbols,
+                                                     std::span<const Choice> choices) const {
+  std::vector<size_t> bytes(steps_.size());
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    if (!steps_[step].own) continue;
+    bytes[step] =
+        steps_[step].variants(choices[step]).workspace_bytes(symbols, choices[step].variant);
+  }
+  return bytes;
+}
+
+Layout CompiledProgram::lay_out(Symbols symbols, std::span<const size_t> workspace_bytes,
+                                Lane& lane, Room room) const {
+  MemoryPlan plan = planner_.plan(symbols, workspace_bytes, room);
+  dump("memory.txt", [&] {
+    return fmt::format("arena {}, most alive at once {}, largest workspace {}\n", plan.bytes,
+                       plan.live_bytes,
+                       workspace_bytes.empty() ? 0 : std::ranges::max(workspace_bytes));
+  });
+  Layout layout{.disjoint_stores = shared_stores_.disjoint(symbols),
+                .fault = lane.fault_address(),
+                .room = room};
+  for (const Buffer& buffer : program_.buffers) {
+    const int64_t count = std::max<int64_t>(buffer.count.evaluate({symbols}), 0);
+    layout.bytes.push_back(with_room(count, buffer.count, room) * size_of(buffer.dtype));
+  }
+  if (runtime_.switches.guard) plan = with_guards(plan, layout.bytes, workspace_bytes);
+
+  layout.arena = {lane.arena(plan.bytes), plan.bytes};
+  for (BufferId buffer = 0; buffer < plan.buffers.size(); ++buffer) {
+    const size_t offset = plan.buffers[buffer];
+    layout.addresses.push_back(offset == MemoryPlan::kNotPlaced ? constants_[buffer].address()
+                                                                : layout.arena.address + offset);
+  }
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    layout.workspaces.push_back(
+        {layout.arena.address + plan.workspaces[step], workspace_bytes[step]});
+  }
+  return layout;
+}
+
+bool CompiledProgram::fits(const Layout& layout, Symbols symbols,
+                           std::span<const Choice> choices) const {
+  for (BufferId id = 0; id < program_.buffers.size(); ++id) {
+    const Buffer& buffer = program_.buffers[id];
+    const auto room = static_cast<int64_t>(layout.bytes[id] / size_of(buffer.dtype));
+    if (checked_count(buffer.count, symbols) > room) return false;
+  }
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    if (!steps_[step].own || !steps_[step].uses_symbols) continue;
+    const size_t needed =
+        steps_[step].variants(choices[step]).workspace_bytes(symbols, choices[step].variant);
+    if (needed > layout.workspaces[step].bytes) return false;
+  }
+  return shared_stores_.disjoint(symbols) == layout.disjoint_stores;
+}
+
+Task CompiledProgram::task(size_t step, Symbols symbols, Choice choice,
+                           const Layout& layout) const {
+  const CompiledStep& compiled = steps_[step];
+  const Addresses addresses{layout.addresses, layout.workspaces[step].address, layout.fault};
+  Task task{compiled.variants(choice).operations(symbols, choice.variant, addresses)};
+  for (const BufferId buffer : compiled.accesses.reads) {
+    if (!constants_[buffer].block) task.accesses.push_back({layout.range_of(buffer)});
+  }
+  for (const BufferId buffer : compiled.accesses.writes) {
+    const size_t team = layout.disjoint_stores[buffer] ? buffer + 1 : 0;
+    task.accesses.push_back({layout.range_of(buffer), true, team});
+  }
+  task.accesses.push_back({layout.workspaces[step], true});
+  return task;
+}
+
+}  // namespace hotloop::cuda

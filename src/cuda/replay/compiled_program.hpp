@@ -1,0 +1,102 @@
+// A program with its constants on the device and an emitter for each step: all that does not
+// depend on the sizes of a call.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "cuda/library/variants.hpp"
+#include "cuda/replay/runtime.hpp"
+#include "cuda/replay/shared_stores.hpp"
+#include "cuda/tune/choice_history.hpp"
+#include "program/memory_plan.hpp"
+
+namespace hotloop::cuda {
+
+using Symbols = std::span<const int64_t>;
+
+struct CompiledStep {
+  const Step* step;
+  Accesses accesses;
+  bool uses_symbols;
+
+  /// Null for a loop whose body is repeated, and inside a loop that has its own kernel.
+  std::unique_ptr<Variants> own;
+  std::unique_ptr<Variants> library;  ///< Null unless a library may take the step.
+
+  const Variants& variants(Choice choice) const { return choice.library ? *library : *own; }
+};
+
+/// Where everything lies for one set of sizes.
+struct Layout {
+  std::vector<uint64_t> addresses;  ///< By BufferId, as are the next two.
+  std::vector<size_t> bytes;
+  std::vector<bool> disjoint_stores;
+  std::vector<Range> workspaces;  ///< By step.
+  Range arena;
+  uint64_t fault = 0;
+  Room room = Room::Exact;
+
+  Range range_of(BufferId buffer) const { return {addresses[buffer], bytes[buffer]}; }
+};
+
+/// Safe to use from several threads at once.
+class CompiledProgram {
+ public:
+  CompiledProgram(Program program, Runtime& runtime);
+  CompiledProgram(const CompiledProgram&) = delete;
+  CompiledProgram& operator=(const CompiledProgram&) = delete;
+
+  Runtime& runtime() const { return runtime_; }
+  const Program& program() const { return program_; }  ///< Without its constants' contents.
+
+  /// Numbered as all_steps() does.
+  const std::vector<CompiledStep>& steps() const { return steps_; }
+
+  /// The variants for sizes that have not been tuned.
+  std::vector<Choice> usual_choices(Symbols symbols) const {
+    return precedents_.choose(*this, symbols);
+  }
+
+  /// Visits each run of each step that has kernels, in order, with its iterations' symbols set.
+  void for_each_run(Symbols symbols, const std::function<void(size_t, Symbols)>& visitor) const;
+
+  /// Whether some loop has no kernel of its own.
+  bool repeats_steps() const { return repeats_steps_; }
+
+  /// Whether loops repeat so often that the runs are too many to hold, let alone as a graph.
+  bool is_too_long(Symbols symbols) const;
+
+  std::vector<size_t> workspace_bytes(Symbols symbols, std::span<const Choice> choices) const;
+
+  /// Makes room in the lane's arena.
+  Layout lay_out(Symbols symbols, std::span<const size_t> workspace_bytes, Lane& lane,
+                 Room room = Room::Exact) const;
+
+  /// Whether a layout that was made for other sizes serves these too.
+  bool fits(const Layout& layout, Symbols symbols, std::span<const Choice> choices) const;
+
+  /// Its kernels are not loaded yet.
+  Task task(size_t step, Symbols symbols, Choice choice, const Layout& layout) const;
+
+ private:
+  void add_steps(const std::vector<Step>& steps, bool with_kernels);
+  void visit_runs(size_t first, size_t end, std::vector<int64_t>& symbols,
+                  const std::function<void(size_t, Symbols)>& visitor) const;
+  double count_runs(size_t first, size_t end, Symbols symbols) const;
+
+  Runtime& runtime_;
+  Program program_;
+  double width_;
+  MemoryPlanner planner_;
+  SharedStores shared_stores_;
+  std::vector<DeviceConstant> constants_;
+  std::vector<CompiledStep> steps_;
+  bool repeats_steps_ = false;
+  mutable Precedents precedents_;
+  std::vector<size_t> step_ends_;  ///< Where each step's successor is, past a loop's body.
+};
+
+}  // namespace hotloop::cuda

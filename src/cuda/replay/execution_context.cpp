@@ -1,0 +1,93 @@
+#include "cuda/replay/execution_context.hpp"
+
+#include <algorithm>
+
+#include "hotloop/error.hpp"
+
+namespace hotloop::cuda {
+namespace {
+
+/// Leaves some room after the first time, so that a run of ever larger sizes seldom allocates.
+void grow(Allocation& allocation, Memory memory, size_t bytes, Counters& counters,
+          MemoryBudget* budget = nullptr) {
+  const size_t roomy = std::max(bytes, allocation.bytes() + allocation.bytes() / 4);
+  allocation = {};
+  try {
+    allocation = Allocation(memory, roomy, counters, budget);
+  } catch (const DeviceError&) {
+    allocation = Allocation(memory, bytes, counters, budget);
+  }
+}
+
+}  // namespace
+
+Lane::Lane(Counters& counters, MemoryBudget& budget)
+    : counters_(counters),
+      budget_(budget),
+      mapped_(Memory::Host, kBufferAlignment + kMailboxBytes, counters) {
+  driver().cuStreamCreate(stream_.receive(), CU_STREAM_NON_BLOCKING);
+  take_fault();
+}
+
+void Lane::wait() {
+  ++counters_.host_waits;
+  driver().cuStreamSynchronize(stream());
+}
+
+void Lane::drain() noexcept {
+  driver().cuStreamSynchronize.attempt(stream());
+  take_fault();
+}
+
+void Lane::send(uint64_t address, const Tensor& tensor) {
+  if (tensor.bytes() == 0) return;
+  if (tensor.memory() == Memory::Device) {
+    driver().cuMemcpyDtoDAsync(address, address_of(tensor.data()), tensor.bytes(), stream());
+  } else {
+    driver().cuMemcpyHtoDAsync(address, tensor.data(), tensor.bytes(), stream());
+  }
+}
+
+uint64_t Lane::arena(size_t bytes) {
+  if (bytes > arena_.bytes()) {
+    bindings_.clear();
+    grow(arena_, Memory::Device, bytes, counters_, &budget_);
+  }
+  return arena_.address();
+}
+
+std::byte* Lane::staging(size_t bytes) {
+  if (bytes > staging_.bytes()) grow(staging_, Memory::Host, bytes, counters_);
+  return staging_.data();
+}
+
+bool Lane::take_fault() {
+  auto* word = reinterpret_cast<volatile int*>(mapped_.data());
+  const bool faulted = *word != 0;
+  *word = 0;
+  return faulted;
+}
+
+LanePool::Lease LanePool::take() {
+  std::unique_lock lock(mutex_);
+  returned_.wait(lock, [&] { return !idle_.empty() || lanes_.size() < kMostLanes; });
+  if (idle_.empty()) idle_.push_back(&lanes_.emplace_back(counters_, budget_));
+  Lease lease(idle_.back(), {this});
+  idle_.pop_back();
+  return lease;
+}
+
+void LanePool::trim() {
+  const std::lock_guard lock(mutex_);
+  lanes_.remove_if([&](const Lane& lane) { return std::ranges::count(idle_, &lane) > 0; });
+  idle_.clear();
+  returned_.notify_all();
+}
+
+void LanePool::Return::operator()(Lane* lane) const noexcept {
+  const std::lock_guard lock(pool->mutex_);
+  pool->idle_.push_back(lane);
+  pool->returned_.notify_one();
+}
+
+}  // namespace hotloop::cuda

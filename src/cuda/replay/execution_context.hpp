@@ -1,0 +1,90 @@
+// What one call at a time needs to itself: a stream, an arena and staging memory. A session keeps a
+// pool of lanes, which all of its programs share.
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "cuda/driver/driver.hpp"
+#include "cuda/driver/memory.hpp"
+#include "cuda/replay/binding_cache.hpp"
+
+namespace hotloop::cuda {
+
+class Lane {
+ public:
+  /// The size of the mailbox: mapped host memory that kernels read and write themselves.
+  static constexpr size_t kMailboxBytes = 5 << 18;
+
+  Lane(Counters& counters, MemoryBudget& budget);
+
+  CUstream stream() const { return stream_.get(); }
+  void wait();
+
+  /// Waits, and forgets any error or bad index. For cleaning up.
+  void drain() noexcept;
+
+  /// Starts copying a tensor to the device by the driver's own means.
+  void send(uint64_t address, const Tensor& tensor);
+
+  /// The address of at least this much device memory. Growing it drops all bindings.
+  uint64_t arena(size_t bytes);
+
+  /// At least this much pinned memory, which no graph may name.
+  std::byte* staging(size_t bytes);
+
+  std::byte* mailbox() const { return mapped_.data() + kBufferAlignment; }
+
+  /// The word that a kernel sets when it meets a bad index.
+  uint64_t fault_address() const { return mapped_.address(); }
+
+  /// Reads and clears that word.
+  bool take_fault();
+
+  BindingCache& bindings() { return bindings_; }
+
+ private:
+  Counters& counters_;
+  MemoryBudget& budget_;
+  OwnedStream stream_;
+  Allocation mapped_;
+  Allocation arena_;
+  Allocation staging_;
+  BindingCache bindings_;
+};
+
+/// Safe to use from several threads at once.
+class LanePool {
+ public:
+  LanePool(Counters& counters, MemoryBudget& budget) : counters_(counters), budget_(budget) {
+    idle_.reserve(kMostLanes);
+  }
+
+  struct Return {
+    LanePool* pool;
+    void operator()(Lane* lane) const noexcept;
+  };
+  using Lease = std::unique_ptr<Lane, Return>;
+
+  /// The idle lane that was used last, or a new one. Waits if too many are in use.
+  Lease take();
+
+  /// Destroys the lanes that no call is using.
+  void trim();
+
+ private:
+  static constexpr size_t kMostLanes = 8;
+
+  Counters& counters_;
+  MemoryBudget& budget_;
+  std::mutex mutex_;
+  std::condition_variable returned_;
+  std::list<Lane> lanes_;
+  std::vector<Lane*> idle_;
+};
+
+}  // namespace hotloop::cuda

@@ -1,0 +1,40 @@
+// A list of tasks as one CUDA graph.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "cuda/debug/switches.hpp"
+#include "cuda/jit/task.hpp"
+
+namespace hotloop::cuda {
+
+/// What `call` puts on the stream, as a graph. None of it runs.
+OwnedGraph record(const std::function<void(CUstream)>& call, CUstream stream);
+
+class Graph {
+ public:
+  /// The tasks must be loaded. Library calls are recorded on `stream`, without being run.
+  Graph(std::span<const Task> tasks, Arrangement arrangement, const DeviceFacts& device,
+        CUstream stream);
+
+  void launch(CUstream stream) const;
+
+  /// Puts a loaded task in the place of the one at `position`, whose edges must serve it too. False
+  /// if their kernels cannot be exchanged, and then the graph must not be launched again.
+  bool replace(size_t position, const Task& task);
+
+ private:
+  struct Kernel {
+    CUgraphNode node;
+    std::shared_ptr<const Function> function;  ///< Null for a call of a library.
+    uint32_t cluster;
+  };
+
+  std::vector<std::vector<Kernel>> kernels_;  ///< Of each task.
+  OwnedGraph graph_;
+  OwnedGraphExec executable_;  ///< Null if there is nothing to do.
+};
+
+}  // namespace hotloop::cuda

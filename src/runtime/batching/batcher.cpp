@@ -1,0 +1,164 @@
+#include "runtime/batching/batcher.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <future>
+
+#include "base/fail.hpp"
+#include "ir/rows.hpp"
+#include "ir/shape.hpp"
+#include "runtime/feed.hpp"
+#include "runtime/segments/segment.hpp"
+
+namespace hotloop::runtime {
+namespace {
+
+/// Working memory grows with the batch, and past these there is little speed left to gain.
+constexpr size_t kMostRequests = 1024;
+constexpr size_t kMostBytes = 32 << 20;
+
+constexpr size_t kMostVerdicts = 4096;
+
+std::string form_of(const NamedTensors& feed) {
+  std::string form;
+  for (const auto& [name, tensor] : feed) {
+    form += fmt::format("{}:{} {} {} {}", name.size(), name, static_cast<int>(tensor.memory()),
+                        tensor.data() != nullptr, onnx::describe(tensor));
+  }
+  return form;
+}
+
+bool have_one_form(const NamedTensors::value_type& one, const NamedTensors::value_type& other) {
+  const auto traits = [](const auto& entry) {
+    const auto& [name, tensor] = entry;
+    return std::tuple(std::string_view(name), tensor.dtype(), tensor.memory(),
+                      tensor.data() != nullptr);
+  };
+  return traits(one) == traits(other) && one.second.shape() == other.second.shape();
+}
+
+/// How many requests like this one a call may hold.
+size_t capacity_for(const NamedTensors& feed) {
+  size_t bytes = 0;
+  for (const auto& [name, tensor] : feed) {
+    if (tensor.shape().empty() || tensor.shape()[0] != feed[0].second.shape()[0] ||
+        tensor.memory() != Memory::Host || tensor.data() == nullptr)
+      return 1;
+    bytes += tensor.bytes();
+  }
+  return bytes == 0 ? 1 : std::clamp<size_t>(kMostBytes / bytes, 1, kMostRequests);
+}
+
+NamedTensors joined(std::span<const NamedTensors> feeds, std::span<const size_t> members) {
+  NamedTensors merged;
+  for (const auto& [name, first] : feeds[members[0]]) {
+    std::vector<int64_t> shape = first.shape();
+    shape[0] *= std::ssize(members);
+    const Tensor all = Tensor::empty(first.dtype(), std::move(shape));
+    auto* to = static_cast<std::byte*>(all.data());
+    for (const size_t member : members) {
+      std::memcpy(to, feeds[member][merged.size()].second.data(), first.bytes());
+      to += first.bytes();
+    }
+    merged.emplace_back(name, all);
+  }
+  return merged;
+}
+
+Tensor share_of(const std::shared_ptr<Tensor>& all, size_t member, size_t members) {
+  std::vector<int64_t> shape = all->shape();
+  shape[0] /= static_cast<int64_t>(members);
+  void* start = static_cast<std::byte*>(all->data()) + all->bytes() / members * member;
+  return {all->dtype(), std::move(shape), std::shared_ptr<void>(all, start)};
+}
+
+/// The merged call must be one program that a lone request could run too, with independent rows.
+bool prove(const onnx::Plan& plan, const NamedTensors& single, size_t count) {
+  const NamedTensors merged = joined({&single, 1}, std::vector<size_t>(count));
+  const onnx::ToHost same = [](const Tensor& tensor) { return tensor; };
+  const onnx::Segment segment =
+      onnx::import_segment(plan, plan.main, 0, frame_for(plan, merged), same);
+  const onnx::Frame alone = frame_for(plan, single);
+  return segment.is_whole_call() && segment.signature.admits(alone) &&
+         segment.symbols->admits(
+             segment.symbols_for(segment.signature.arguments_in(alone), same)) &&
+         ir::has_independent_rows(segment.graph);
+}
+
+/// Calls `work` with each of the `items`, on `width` threads of which this is one.
+void share_out(std::span<const size_t> items, size_t width,
+               const std::function<void(size_t)>& work) {
+  std::atomic<size_t> next = 0;
+  const auto serve = [&] {
+    try {
+      for (size_t taken = next++; taken < items.size(); taken = next++) work(items[taken]);
+    } catch (...) {
+      next = items.size();
+      throw;
+    }
+  };
+  // A thread costs about as much as a small call, so each must have a few to make.
+  std::vector<std::future<void>> others;
+  while (others.size() + 1 < std::min(width, items.size() / 4)) {
+    others.push_back(std::async(std::launch::async, serve));
+  }
+  serve();
+  for (std::future<void>& other : others) other.get();
+}
+
+}  // namespace
+
+bool Batcher::may_merge(const NamedTensors& single, size_t count) {
+  if (plan_.entropy != onnx::kNoSlot || count < 2 || count > capacity_for(single)) return false;
+  const std::string key = fmt::format("{} {}", count, form_of(single));
+  const std::lock_guard lock(mutex_);
+  if (verdicts_.size() >= kMostVerdicts) verdicts_.clear();
+  const auto [verdict, is_new] = verdicts_.try_emplace(key, false);
+  try {
+    if (is_new) verdict->second = prove(plan_, single, count);
+  } catch (const Error&) {
+    // The model takes no such batch. A request that is at fault says so when it runs.
+    return false;
+  }
+  return verdict->second;
+}
+
+std::vector<NamedTensors> Batcher::run_many(std::span<const NamedTensors> feeds, const Run& run,
+                                            size_t width) {
+  std::map<std::string, std::vector<size_t>> alike;
+  std::vector<size_t>* group = nullptr;
+  for (size_t index = 0; index < feeds.size(); ++index) {
+    if (index == 0 || !std::ranges::equal(feeds[index], feeds[index - 1], have_one_form)) {
+      group = &alike[form_of(feeds[index])];
+    }
+    group->push_back(index);
+  }
+
+  std::vector<NamedTensors> results(feeds.size());
+  std::vector<size_t> lone;
+  for (const auto& [form, indices] : alike) {
+    const NamedTensors& single = feeds[indices[0]];
+    const size_t capacity = capacity_for(single);
+    for (size_t start = 0; start < indices.size(); start += capacity) {
+      const auto members =
+          std::span(indices).subspan(start, std::min(capacity, indices.size() - start));
+      if (!may_merge(single, members.size())) {
+        lone.insert(lone.end(), members.begin(), members.end());
+        continue;
+      }
+      for (auto& [name, tensor] : run(joined(feeds, members))) {
+        const auto all = std::make_shared<Tensor>(std::move(tensor));
+        for (size_t place = 0; place < members.size(); ++place) {
+          results[members[place]].emplace_back(name, share_of(all, place, members.size()));
+        }
+      }
+    }
+  }
+  // Random numbers are drawn in the order of the calls.
+  share_out(lone, plan_.entropy == onnx::kNoSlot ? width : 1,
+            [&](size_t member) { results[member] = run(feeds[member]); });
+  return results;
+}
+
+}  // namespace hotloop::runtime

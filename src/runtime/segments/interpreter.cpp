@@ -1,0 +1,235 @@
+#include "runtime/segments/interpreter.hpp"
+
+#include <array>
+
+#include "base/fail.hpp"
+#include "base/hash.hpp"
+#include "base/interrupt.hpp"
+#include "ir/evaluate.hpp"
+#include "ir/host_value.hpp"
+#include "onnx/ops/loop.hpp"
+
+namespace hotloop::runtime {
+namespace {
+
+using onnx::Held;
+using onnx::kNoSlot;
+using onnx::Operation;
+using Helds = Interpreter::Helds;
+
+Held scalar(int64_t number, DType dtype) { return {ir::host_tensor({&number, 1}, dtype, {})}; }
+
+const Tensor& tensor_in(const Held& held) {
+  const auto* tensor = std::get_if<Tensor>(&held.datum);
+  if (tensor == nullptr)
+    fail<ModelError>("a body gives a sequence or nothing in place of a tensor");
+  return *tensor;
+}
+
+Tensor computed(const ir::Value& x) { return ir::evaluate(ir::Values{x}).front(); }
+
+/// A scan output, gathered on the host, since every iteration waits for the device anyway.
+class Stack {
+ public:
+  void push(const Tensor& part) {
+    if (!parts_.empty() && !onnx::can_stack(std::array{parts_[0], part})) {
+      fail<ModelError>("a scan output is {} in one iteration and {} in another",
+                       onnx::describe(parts_[0]), onnx::describe(part));
+    }
+    parts_.push_back(part);
+  }
+
+  Tensor stacked() const {
+    ensure(!parts_.empty(), "a steered loop runs at least once");
+    return onnx::stack_on_host(parts_);
+  }
+
+ private:
+  std::vector<Tensor> parts_;
+};
+
+/// A state as the next iteration gets it. An axis that changes stops being a constant, so that a
+/// state that grows costs one more compilation and not one for each size.
+Held next_state(const Held& before, Held after) {
+  const auto* old = std::get_if<Tensor>(&before.datum);
+  const auto* now = std::get_if<Tensor>(&after.datum);
+  after.fixed_axes &= before.fixed_axes;
+  for (size_t axis = 0; old != nullptr && now != nullptr && axis < now->shape().size(); ++axis) {
+    if (axis >= old->shape().size() || old->shape()[axis] != now->shape()[axis]) {
+      after.fixed_axes &= ~Held::bit_of(axis);
+    }
+  }
+  return after;
+}
+
+}  // namespace
+
+void Entropy::renew(onnx::Frame& frame) {
+  if (slot_ == kNoSlot) return;
+  frame.set(slot_, scalar(static_cast<int64_t>(hash_combine(1, uses_++)), DType::UInt64));
+}
+
+Helds Interpreter::run(const onnx::Block& block) {
+  using Ending = onnx::Segment::Ending;
+  for (size_t start = 0;;) {
+    allow_interrupt();
+    entropy_.renew(frame_);
+    const Match match = programs_.find_or_compile(block, start, frame_);
+    const onnx::Segment& segment = match.compiled->segment;
+    Helds results = run_segment(match);
+
+    // What was settled for the first operation must not outlast it into another iteration.
+    if (start < block.operations.size()) frame_.clear(block.operations[start].settled);
+    if (segment.ending == Ending::Finished) return results;
+    for (size_t i = 0; i < results.size(); ++i) {
+      frame_.set(segment.results[i].slot, std::move(results[i]));
+    }
+    start = segment.stop;
+    stopped_at_ = &block.operations[start].node;
+    if (segment.ending == Ending::Steer) {
+      const Operation& operation = block.operations[start++];
+      results = steer(operation);
+      if (results.size() < operation.outputs.size()) {
+        fail<ModelError>("node \"{}\" has more outputs than its body", operation.node.name);
+      }
+      for (size_t i = 0; i < operation.outputs.size(); ++i) {
+        frame_.set(operation.outputs[i], std::move(results[i]));
+      }
+    }
+  }
+}
+
+Helds Interpreter::run_segment(const Match& match) {
+  const onnx::Segment& segment = match.compiled->segment;
+  std::vector<Tensor> outputs;
+  if (match.compiled->executable) {
+    const bool to_gpu = manner_.results == Memory::Device;
+    const Call call{.symbols = match.symbols,
+                    .inputs = match.arguments,
+                    .placement = to_gpu ? segment.gpu_placement : segment.placement,
+                    .timing = manner_.timing,
+                    .tune = manner_.tuning != nullptr,
+                    .progress = manner_.tuning};
+    if (manner_.survey != nullptr)
+      manner_.survey->note(*match.compiled->executable, call, stopped_at_);
+    outputs = match.compiled->executable->run(call);
+  }
+  Helds results;
+  results.reserve(segment.results.size());
+  for (const onnx::Recipe& recipe : segment.results) {
+    results.push_back(
+        recipe.make(frame_, match.arguments, outputs, match.symbols, programs_.to_host()));
+  }
+  return results;
+}
+
+Helds Interpreter::run_body(const onnx::Block& body, Helds inputs) {
+  ensure(inputs.size() == body.inputs.size(), "a steered body has been checked by its builder");
+  for (size_t i = 0; i < inputs.size(); ++i) frame_.set(body.inputs[i], std::move(inputs[i]));
+  const onnx::Node* const steered = stopped_at_;
+  Helds outputs = run(body);
+  stopped_at_ = steered;
+  return outputs;
+}
+
+// The builder has checked the operation's form before it gave up on making it part of a program.
+Helds Interpreter::steer(const Operation& operation) {
+  const std::string& type = operation.node.type;
+  if (type == "Loop") return steer_loop(operation);
+  if (type == "Scan") return steer_scan(operation);
+  if (type == "SequenceMap") return steer_map(operation);
+  ensure(type == "If", "only control flow is steered");
+  const bool taken = number(frame_[operation.inputs[0]]) != 0;
+  return run_body(operation.body(taken ? "then_branch" : "else_branch"), {});
+}
+
+Helds Interpreter::steer_loop(const Operation& operation) {
+  const onnx::Block& body = operation.body("body");
+  std::vector<onnx::Slot> slots = operation.inputs;
+  slots.resize(body.inputs.size(), kNoSlot);
+  const int64_t most = slots[0] == kNoSlot ? INT64_MAX : number(frame_[slots[0]]);
+  const size_t states = slots.size() - 2;
+
+  Helds inputs = {{}, scalar(1, DType::Bool)};
+  for (size_t i = 0; i < states; ++i) inputs.push_back(frame_[slots[2 + i]]);
+  std::vector<Stack> stacks(body.outputs.size() - 1 - states);
+  bool goes_on = true;
+  for (int64_t iteration = 0; iteration < most && goes_on; ++iteration) {
+    inputs[0] = scalar(iteration, DType::Int64);
+    Helds outputs = run_body(body, inputs);
+    goes_on = number(outputs[0]) != 0;
+    for (size_t i = 0; i < states; ++i) {
+      inputs[2 + i] = next_state(inputs[2 + i], std::move(outputs[1 + i]));
+    }
+    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(host_tensor(outputs[1 + states + i]));
+  }
+  inputs.erase(inputs.begin(), inputs.begin() + 2);
+  for (const Stack& stack : stacks) inputs.push_back({stack.stacked()});
+  return inputs;
+}
+
+Helds Interpreter::steer_scan(const Operation& operation) {
+  const onnx::Block& body = operation.body("body");
+  const onnx::ScanLayout layout(operation);
+  const size_t states = layout.states();
+  Helds inputs;
+  for (const onnx::Slot slot : operation.inputs) inputs.push_back(frame_[slot]);
+  ir::Values scanned;
+  for (size_t i = states; i < inputs.size(); ++i) {
+    const ir::Value x = layout.arrange_input(i - states, ir::constant(host_tensor(inputs[i])));
+    scanned.push_back(ir::constant(computed(x)));
+  }
+  const int64_t length = scanned[0].size(0).constant();
+  if (length == 0) {
+    fail<UnsupportedError>("node \"{}\": a Scan whose shapes depend on data cannot be empty",
+                           operation.node.name);
+  }
+  std::vector<Stack> stacks(body.outputs.size() - states);
+  for (int64_t iteration = 0; iteration < length; ++iteration) {
+    for (size_t i = 0; i < scanned.size(); ++i) {
+      inputs[states + i] = {computed(take(scanned[i], 0, iteration))};
+    }
+    Helds outputs = run_body(body, inputs);
+    for (size_t i = 0; i < states; ++i) inputs[i] = next_state(inputs[i], std::move(outputs[i]));
+    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(host_tensor(outputs[states + i]));
+  }
+  inputs.resize(states);
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    inputs.push_back({computed(layout.arrange_output(i, ir::constant(stacks[i].stacked())))});
+  }
+  return inputs;
+}
+
+Helds Interpreter::steer_map(const Operation& operation) {
+  using List = std::vector<Tensor>;
+  const onnx::Block& body = operation.body("body");
+  const size_t length = std::get<List>(frame_[operation.inputs[0]].datum).size();
+  Helds results(body.outputs.size(), {List()});
+  for (size_t position = 0; position < length; ++position) {
+    Helds inputs;
+    for (const onnx::Slot slot : operation.inputs) {
+      const auto* list = std::get_if<List>(&frame_[slot].datum);
+      inputs.push_back(list != nullptr ? Held{list->at(position)} : frame_[slot]);
+    }
+    const Helds outputs = run_body(body, std::move(inputs));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      std::get<List>(results[i].datum).push_back(tensor_in(outputs[i]));
+    }
+  }
+  return results;
+}
+
+Tensor Interpreter::host_tensor(const Held& held) const {
+  return backend_.to_host(tensor_in(held));
+}
+
+int64_t Interpreter::number(const Held& held) const {
+  const Tensor tensor = host_tensor(held);
+  if (tensor.count() != 1) {
+    fail<ModelError>("a condition or a trip count must be one number, but is {}",
+                     onnx::describe(tensor));
+  }
+  return ir::host_number(ir::Scalar::at(tensor, 0));
+}
+
+}  // namespace hotloop::runtime

@@ -1,0 +1,71 @@
+// One call of a model. It runs segment after segment, and steers the control flow that no single
+// program can hold, with the large tensors staying on the device.
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "onnx/plan.hpp"
+#include "program/backend.hpp"
+#include "runtime/segments/call_costs.hpp"
+#include "runtime/segments/frame.hpp"
+#include "runtime/segments/program_cache.hpp"
+
+namespace hotloop::runtime {
+
+/// What a session's random operators draw from.
+class Entropy {
+ public:
+  explicit Entropy(const onnx::Plan& plan) : slot_(plan.entropy) {}
+
+  /// Puts a new value in the frame, if the model needs one.
+  void renew(onnx::Frame& frame);
+
+ private:
+  onnx::Slot slot_;
+  std::atomic<uint64_t> uses_ = 0;
+};
+
+/// What a call does beside computing its results.
+struct Manner {
+  Memory results = Memory::Host;
+  Timing* timing = nullptr;
+  const Progress* tuning = nullptr;  ///< If it is set, each program is tuned first.
+  Survey* survey = nullptr;
+};
+
+class Interpreter {
+ public:
+  using Helds = std::vector<onnx::Held>;
+
+  Interpreter(ProgramCache& programs, Backend& backend, Entropy& entropy, onnx::Frame frame,
+              const Manner& manner)
+      : programs_(programs),
+        backend_(backend),
+        entropy_(entropy),
+        frame_(std::move(frame)),
+        manner_(manner) {}
+
+  /// The outputs of a block whose inputs are in the frame.
+  Helds run(const onnx::Block& block);
+
+ private:
+  Helds run_segment(const Match& match);
+  Helds run_body(const onnx::Block& body, Helds inputs);
+  Helds steer(const onnx::Operation& operation);
+  Helds steer_loop(const onnx::Operation& operation);
+  Helds steer_scan(const onnx::Operation& operation);
+  Helds steer_map(const onnx::Operation& operation);
+
+  Tensor host_tensor(const onnx::Held& held) const;
+  int64_t number(const onnx::Held& held) const;
+
+  ProgramCache& programs_;
+  Backend& backend_;
+  Entropy& entropy_;
+  onnx::Frame frame_;
+  Manner manner_;
+  const onnx::Node* stopped_at_ = nullptr;  ///< What keeps the next segment from the last.
+};
+
+}  // namespace hotloop::runtime

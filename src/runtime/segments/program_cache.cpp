@@ -1,0 +1,126 @@
+#include "runtime/segments/program_cache.hpp"
+
+#include <set>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/trace.hpp"
+#include "program/lower.hpp"
+
+namespace hotloop::runtime {
+namespace {
+
+/// The symbols for inputs' elements that neither the graph nor a recipe mentions.
+std::vector<size_t> guard_symbols_of(const onnx::Segment& segment) {
+  const std::vector<ir::SymbolSource>& sources = segment.symbols->sources();
+  std::set<size_t> unused;
+  for (size_t id = 0; id < sources.size(); ++id) {
+    if (sources[id].kind == ir::SymbolSource::Kind::Element) unused.insert(id);
+  }
+  const auto use = [&](const ir::Dim& dim) {
+    dim.visit([&](const ir::Atom& atom) {
+      if (atom.kind == ir::AtomKind::Symbol) unused.erase(atom.id);
+    });
+    return dim;
+  };
+  if (unused.empty()) return {};
+  for (const ir::Value& value : ir::nodes_of(segment.graph.outputs)) {
+    ir::map_dims(value.node().primitive, use);
+    for (const ir::Type& type : value.node().results) {
+      for (const ir::Dim& size : type.shape) use(size);
+    }
+  }
+  for (const onnx::Recipe& recipe : segment.results) {
+    for (const onnx::Recipe::Part& part : recipe.parts) {
+      if (const auto* numbers = std::get_if<onnx::Recipe::Numbers>(&part)) {
+        for (const ir::Dim& element : numbers->elements) use(element);
+      }
+    }
+  }
+  return {unused.begin(), unused.end()};
+}
+
+}  // namespace
+
+ProgramCache::ProgramCache(const onnx::Plan& plan, Backend& backend, Counters& counters,
+                           Compiler compiler)
+    : plan_(plan),
+      backend_(backend),
+      counters_(counters),
+      compiler_(std::move(compiler)),
+      to_host_([&backend](const Tensor& tensor) { return backend.to_host(tensor); }) {}
+
+Match ProgramCache::find_or_compile(const onnx::Block& block, size_t start,
+                                    const onnx::Frame& frame) {
+  const Place place{&block, start};
+  std::optional<Match> found = find(place, frame);
+  if (found) return std::move(*found);
+
+  // The thread that held the lock may have compiled just what this one needs.
+  const std::lock_guard lock(compiling_);
+  found = find(place, frame);
+  if (found) return std::move(*found);
+  found = match(compile(place, frame), frame);
+  ensure(found.has_value(), "a program suits the call that it was compiled for");
+  put_first(place, found->compiled);
+  return std::move(*found);
+}
+
+std::optional<Match> ProgramCache::find(const Place& place, const onnx::Frame& frame) {
+  std::shared_ptr<const Candidates> candidates;
+  {
+    const std::lock_guard lock(mutex_);
+    candidates = candidates_[place];
+  }
+  if (!candidates) return std::nullopt;
+  for (const auto& compiled : *candidates) {
+    std::optional<Match> found = match(compiled, frame);
+    if (!found) continue;
+    if (compiled != candidates->front()) put_first(place, compiled);
+    return found;
+  }
+  return std::nullopt;
+}
+
+std::optional<Match> ProgramCache::match(const std::shared_ptr<const CompiledSegment>& compiled,
+                                         const onnx::Frame& frame) const {
+  const onnx::Segment& segment = compiled->segment;
+  if (!segment.signature.admits(frame)) return std::nullopt;
+  Match found{compiled, segment.signature.arguments_in(frame)};
+  found.symbols = segment.symbols_for(found.arguments, to_host_);
+  if (!segment.symbols->admits(found.symbols)) return std::nullopt;
+  for (const size_t id : compiled->guard_symbols) found.symbols[id] = segment.symbols->hints()[id];
+  return found;
+}
+
+std::shared_ptr<const CompiledSegment> ProgramCache::compile(const Place& place,
+                                                             const onnx::Frame& frame) {
+  const trace::Span span(trace::Phase::Compile);
+  auto compiled = std::make_shared<CompiledSegment>();
+  onnx::Segment& segment = compiled->segment;
+  segment = onnx::import_segment(plan_, *place.first, place.second, frame, to_host_);
+  compiled->guard_symbols = guard_symbols_of(segment);
+  if (!segment.graph.outputs.empty()) {
+    compiled->executable =
+        compiler_ ? compiler_(std::move(segment.graph))
+                  : backend_.compile(lower(std::move(segment.graph), backend_.target()));
+    ++counters_.compiles;
+  }
+  segment.graph = {};
+  return compiled;
+}
+
+void ProgramCache::put_first(const Place& place,
+                             const std::shared_ptr<const CompiledSegment>& compiled) {
+  // Declared before the lock, so that an evicted program is destroyed after it is released.
+  std::shared_ptr<const Candidates> old;
+  const std::lock_guard lock(mutex_);
+  old = candidates_[place];
+  Candidates list = {compiled};
+  for (size_t i = 0; old && i < old->size() && list.size() < kCapacity; ++i) {
+    if ((*old)[i] != compiled) list.push_back((*old)[i]);
+  }
+  candidates_[place] = std::make_shared<const Candidates>(std::move(list));
+}
+
+}  // namespace hotloop::runtime

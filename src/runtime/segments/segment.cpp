@@ -1,0 +1,218 @@
+#include "runtime/segments/segment.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/overloaded.hpp"
+#include "ir/host_value.hpp"
+#include "ir/shape.hpp"
+#include "onnx/importer.hpp"
+
+namespace hotloop::onnx {
+namespace {
+
+/// Results of up to this many elements go to the host, which is likely to want them.
+constexpr int64_t kLargestForHost = 64;
+
+bool suits(const Signature::Argument& argument, const Datum& datum) {
+  const auto* list = std::get_if<std::vector<Tensor>>(&datum);
+  const bool stacks = list != nullptr && !argument.element;
+  if (stacks && !can_stack(*list)) return false;
+  const Tensor& tensor =
+      list != nullptr ? (*list)[argument.element.value_or(0)] : std::get<Tensor>(datum);
+  const auto agree = [](const auto& fixed, int64_t size) { return !fixed || fixed == size; };
+  return tensor.dtype() == argument.dtype &&
+         std::ranges::equal(std::span(argument.sizes).subspan(stacks ? 1 : 0), tensor.shape(),
+                            agree);
+}
+
+Tensor tensor_for(const Signature::Argument& argument, const Frame& frame) {
+  const Datum& datum = frame[argument.slot].datum;
+  const auto* list = std::get_if<std::vector<Tensor>>(&datum);
+  if (list == nullptr) return std::get<Tensor>(datum);
+  return argument.element ? (*list)[*argument.element] : stack_on_host(*list);
+}
+
+Tensor host_copy(const Tensor& tensor, const ToHost& to_host) {
+  if (tensor.memory() != Memory::Host) return to_host(tensor);
+  return stack_on_host({&tensor, 1}).reshaped(tensor.shape());
+}
+
+void append_slices(const Tensor& stacked, std::vector<Tensor>& list) {
+  const std::vector<int64_t> shape(stacked.shape().begin() + 1, stacked.shape().end());
+  const auto owner = std::make_shared<Tensor>(stacked);
+  const size_t bytes = Tensor(stacked.dtype(), shape, nullptr).bytes();
+  for (int64_t i = 0; i < stacked.shape()[0]; ++i) {
+    void* data = static_cast<char*>(stacked.data()) + i * bytes;
+    list.emplace_back(stacked.dtype(), shape, std::shared_ptr<void>(owner, data));
+  }
+}
+
+/// Turns the items that leave a segment into the graph's outputs and recipes.
+class Exporter {
+ public:
+  /// What goes to the caller is on the host, and shares no memory with inputs or weights.
+  Exporter(Importer& importer, Segment& segment, bool to_caller)
+      : importer_(importer), segment_(segment), to_caller_(to_caller) {}
+
+  void add(Slot slot, const Item& item) {
+    Recipe recipe{slot};
+    if (const auto* value = std::get_if<ir::Value>(&item)) {
+      recipe.kind = Recipe::Kind::Tensor;
+      recipe.parts = {part(*value)};
+      if (to_caller_) segment_.gpu_placement.back() = Memory::Device;
+      for (size_t axis = 0; axis < value->rank(); ++axis) {
+        if (value->shape()[axis].is_constant()) recipe.fixed_axes |= Held::bit_of(axis);
+      }
+    } else if (const auto* sequence = std::get_if<Sequence>(&item)) {
+      recipe.copies_held = to_caller_;
+      recipe.kind = Recipe::Kind::Sequence;
+      recipe.held = sequence->held;
+      if (sequence->stacked) recipe.stacked = output(sequence->stacked, Memory::Host);
+      for (const ir::Value& element : sequence->tail) recipe.parts.push_back(part(element));
+    }
+    segment_.results.push_back(std::move(recipe));
+  }
+
+ private:
+  Recipe::Part part(const ir::Value& value) {
+    if (to_caller_) return output(value, Memory::Host);
+    if (const auto* input = value.as<ir::Input>()) return Recipe::Argument{input->index};
+    if (const auto* constant = value.as<ir::Constant>()) return constant->tensor;
+    if (std::optional<ir::Shape> elements = importer_.host_values().known(value)) {
+      return Recipe::Numbers{value.dtype(), ir::evaluate(value.shape(), {}), std::move(*elements)};
+    }
+    const ir::Dim count = ir::count_of(value.shape());
+    const bool is_small = count.is_constant() && count.constant() <= kLargestForHost;
+    return output(value, is_small ? Memory::Host : Memory::Device);
+  }
+
+  Recipe::Output output(const ir::Value& value, Memory memory) {
+    segment_.graph.outputs.push_back(value);
+    segment_.placement.push_back(memory);
+    segment_.gpu_placement.push_back(memory);
+    return {segment_.placement.size() - 1};
+  }
+
+  Importer& importer_;
+  Segment& segment_;
+  bool to_caller_;
+};
+
+/// The slots that operations [start, stop) give and that something later reads.
+std::set<Slot> live_slots(const Block& block, size_t start, size_t stop) {
+  std::set<Slot> read(block.outputs.begin(), block.outputs.end());
+  for (const Operation& operation : std::span(block.operations).subspan(stop)) {
+    read.insert(operation.reads.begin(), operation.reads.end());
+  }
+  std::set<Slot> live;
+  for (const Operation& operation : std::span(block.operations).subspan(start, stop - start)) {
+    for (const Slot slot : operation.outputs) {
+      if (read.contains(slot)) live.insert(slot);
+    }
+  }
+  return live;
+}
+
+}  // namespace
+
+bool Signature::admits(const Frame& frame) const {
+  for (const Form& form : forms) {
+    const Datum& datum = frame[form.slot].datum;
+    if (datum.index() != form.kind) return false;
+    if (form.length && std::get<std::vector<Tensor>>(datum).size() != *form.length) return false;
+  }
+  return std::ranges::all_of(arguments, [&](const Argument& argument) {
+    return suits(argument, frame[argument.slot].datum);
+  });
+}
+
+std::vector<Tensor> Signature::arguments_in(const Frame& frame) const {
+  std::vector<Tensor> tensors;
+  tensors.reserve(arguments.size());
+  for (const Argument& argument : arguments) tensors.push_back(tensor_for(argument, frame));
+  return tensors;
+}
+
+Held Recipe::make(const Frame& frame, std::span<const Tensor> arguments,
+                  std::span<const Tensor> outputs, std::span<const int64_t> symbols,
+                  const ToHost& to_host) const {
+  const Overloaded tensor_of{[&](Output output) { return outputs[output.index]; },
+                             [&](Argument argument) { return arguments[argument.index]; },
+                             [&](const Numbers& numbers) {
+                               return ir::host_tensor(ir::evaluate(numbers.elements, {symbols}),
+                                                      numbers.dtype, numbers.shape);
+                             },
+                             [](const Tensor& constant) { return constant; }};
+  if (kind == Kind::Nothing) return {};
+  if (kind == Kind::Tensor) return {std::visit(tensor_of, parts.front()), fixed_axes};
+  std::vector<Tensor> list;
+  if (held) list = std::get<std::vector<Tensor>>(frame[*held].datum);
+  if (copies_held) {
+    for (Tensor& tensor : list) tensor = host_copy(tensor, to_host);
+  }
+  if (stacked) append_slices(outputs[stacked->index], list);
+  for (const Part& part : parts) list.push_back(std::visit(tensor_of, part));
+  return {std::move(list)};
+}
+
+bool Segment::is_whole_call() const {
+  const auto is_computed = [](const Recipe& recipe) {
+    return recipe.kind == Recipe::Kind::Tensor &&
+           std::holds_alternative<Recipe::Output>(recipe.parts[0]);
+  };
+  return ending == Ending::Finished && std::ranges::all_of(results, is_computed) &&
+         std::ranges::count(symbols->sources(), ir::SymbolSource::Kind::Element,
+                            &ir::SymbolSource::kind) == 0;
+}
+
+std::vector<int64_t> Segment::symbols_for(std::span<const Tensor> arguments,
+                                          const ToHost& to_host) const {
+  const std::vector<ir::SymbolSource>& sources = symbols->sources();
+  std::vector<int64_t> values(sources.size());
+  Tensor on_host;
+  for (size_t id = 0; id < sources.size(); ++id) {
+    const auto& [kind, input, position] = sources[id];
+    if (kind == ir::SymbolSource::Kind::Size) values[id] = arguments[input].shape()[position];
+    if (kind != ir::SymbolSource::Kind::Element) continue;
+
+    // An input's elements are numbered in order. If it has too few, a guard on its size fails.
+    if (position == 0) on_host = to_host(arguments[input]);
+    const auto at = static_cast<int64_t>(position);
+    if (at < on_host.count()) values[id] = ir::host_number(ir::Scalar::at(on_host, at));
+  }
+  return values;
+}
+
+Segment import_segment(const Plan& plan, const Block& block, size_t start, const Frame& frame,
+                       const ToHost& to_host) {
+  Segment segment;
+  Importer importer(plan, frame, to_host, segment);
+  ir::Values settling;
+  try {
+    for (segment.stop = start; segment.stop < block.operations.size(); ++segment.stop) {
+      importer.build(block.operations[segment.stop], segment.stop == start);
+    }
+  } catch (const NeedsData& need) {
+    segment.ending = Segment::Ending::Wait;
+    settling = need.settling;
+  } catch (const NeedsHost&) {
+    segment.ending = Segment::Ending::Steer;
+  }
+
+  const bool finished = segment.ending == Segment::Ending::Finished;
+  Exporter exporter(importer, segment, finished && &block == &plan.main);
+  if (finished) {
+    for (const Slot slot : block.outputs) exporter.add(slot, importer.item(slot));
+    return segment;
+  }
+  const Operation& next = block.operations[segment.stop];
+  std::set<Slot> live = live_slots(block, start, segment.stop);
+  if (segment.ending == Segment::Ending::Steer) live.insert(next.inputs.begin(), next.inputs.end());
+  live.erase(kNoSlot);
+  for (const Slot slot : live) exporter.add(slot, importer.item(slot));
+  if (!settling.empty()) exporter.add(next.settled, Sequence{.tail = settling});
+  return segment;
+}
+
+}  // namespace hotloop::onnx
