@@ -56,12 +56,12 @@ std::optional<std::string> read_private_file(const std::filesystem::path& path) 
 
 void write_private_file(const std::filesystem::path& path, std::string_view contents) {
   make_folders(path.parent_path());
-  std::string draft = path.string() + ".XXXXXX";
-  const Descriptor file(mkostemp(draft.data(), O_CLOEXEC));
+  std::string temporary = path.string() + ".XXXXXX";
+  const Descriptor file(mkostemp(temporary.data(), O_CLOEXEC));
   if (file.number < 0) return;
   if (!transfer_all(write, file, contents.data(), contents.size()) ||
-      std::rename(draft.c_str(), path.c_str()) != 0) {
-    unlink(draft.c_str());
+      std::rename(temporary.c_str(), path.c_str()) != 0) {
+    unlink(temporary.c_str());
   }
 }
 

@@ -12,7 +12,7 @@ namespace hotloop {
 std::optional<std::string> read_private_file(const std::filesystem::path& path);
 
 /// Replaces the file in one step, or leaves it as it was. Missing folders are made, private too.
-/// A writer that is killed leaves a draft, whose name is the file's with a suffix.
+/// A writer that is killed leaves a temporary file, whose name is the file's with a suffix.
 void write_private_file(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace hotloop

@@ -26,12 +26,12 @@ class CudaExecutable final : public Executable {
   std::vector<Tensor> run(const Call& call) override {
     Runtime& runtime = program_.runtime();
     const ContextScope scope(runtime.device.context());
-    const LanePool::Lease lane = runtime.lanes.take();
+    const ContextPool::Lease context = runtime.contexts.take();
     if (call.tune) {
-      tune(program_, call, *lane);
+      tune(program_, call, *context);
       serial_ = new_serial();
     }
-    Binding& binding = binding_for(call, *lane);
+    Binding& binding = binding_for(call, *context);
     std::vector<Tensor> results = binding.new_results();
     binding.run(call, results);
     return results;
@@ -39,32 +39,32 @@ class CudaExecutable final : public Executable {
 
   bool run_into(const Call& call, std::span<const Tensor> outputs) override {
     const ContextScope scope(program_.runtime().device.context());
-    const LanePool::Lease lane = program_.runtime().lanes.take();
-    binding_for(call, *lane).run(call, outputs);
+    const ContextPool::Lease context = program_.runtime().contexts.take();
+    binding_for(call, *context).run(call, outputs);
     return true;
   }
 
   ProgramCost measure(const Call& call) override {
     const ContextScope scope(program_.runtime().device.context());
-    return cost_of(program_, call, *program_.runtime().lanes.take());
+    return cost_of(program_, call, *program_.runtime().contexts.take());
   }
 
  private:
-  Binding& binding_for(const Call& call, Lane& lane) {
-    BindingCache::Key& key = lane.bindings().spare_key;
+  Binding& binding_for(const Call& call, ExecutionContext& context) {
+    BindingCache::Key& key = context.bindings().spare_key;
     write_key(call, key);
-    if (Binding* binding = lane.bindings().find(key)) return *binding;
+    if (Binding* binding = context.bindings().find(key)) return *binding;
 
     const trace::Span span(trace::Phase::Bind);
-    return lane.bindings().add(key, [&](std::shared_ptr<Binding> spent) {
+    return context.bindings().add(key, [&](std::shared_ptr<Binding> spent) {
       Choices choices = choose(program_, call.symbols, spent ? &spent->choices() : nullptr);
       if (!program_.runtime().switches.profile_file.empty()) {
         spent.reset();  // A profile may move the arena.
-        profile(program_, call, choices, lane);
+        profile(program_, call, choices, context);
       }
       if (spent && spent->move_on(call, choices)) return spent;
       const Room room = std::exchange(spent, nullptr) ? Room::ToGrow : Room::Tight;
-      return std::make_shared<Binding>(program_, call, std::move(choices), lane, room);
+      return std::make_shared<Binding>(program_, call, std::move(choices), context, room);
     });
   }
 
@@ -110,17 +110,17 @@ class CudaBackend final : public Backend {
     Tensor copy =
         runtime_.device.new_result(tensor.dtype(), tensor.shape(), Memory::Host, runtime_.counters);
     if (copy.bytes() == 0) return copy;
-    const LanePool::Lease lane = runtime_.lanes.take();
+    const ContextPool::Lease context = runtime_.contexts.take();
     driver().cuMemcpyDtoHAsync(copy.data(), address_of(tensor.data()), copy.bytes(),
-                               lane->stream());
-    lane->wait();
+                               context->stream());
+    context->wait();
     runtime_.counters.bytes_out += static_cast<int64_t>(copy.bytes());
     return copy;
   }
 
   void trim() override {
     const ContextScope scope(runtime_.device.context());
-    runtime_.lanes.trim();
+    runtime_.contexts.trim();
     runtime_.device.trim();
   }
 

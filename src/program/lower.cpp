@@ -15,11 +15,11 @@ using namespace lowering;
 
 namespace {
 
-using Coverage = DraftStore::Coverage;
+using Coverage = LogicalStore::Coverage;
 
 struct Unfinished {
   Program program;
-  std::vector<DraftStep> steps;
+  std::vector<LogicalStep> steps;
   std::vector<Storage> storages;
 };
 
@@ -82,10 +82,10 @@ class Lowering {
   }
 
   void add_computed(const Value& x) {
-    Draft draft = scheduler_.compute(x);
-    scheduler_.direct(draft, scheduler_.place(x, scheduler_.natural_order(draft)),
+    LogicalKernel logical = scheduler_.compute(x);
+    scheduler_.direct(logical, scheduler_.place(x, scheduler_.natural_order(logical)),
                       axes_of(x.shape()));
-    scheduler_.add_kernel(std::move(draft), x);
+    scheduler_.add_kernel(std::move(logical), x);
   }
 
   /// Each part is written in place, as a rule by the kernel that makes it.
@@ -99,12 +99,12 @@ class Lowering {
                                        : scheduler_.natural_order(scheduler_.read(largest)));
     Dim start = 0;
     for (const Value& part : parts) {
-      Draft draft = scheduler_.read(part);
+      LogicalKernel logical = scheduler_.read(part);
       Shape coordinates = axes_of(part.shape());
       coordinates[axis] = coordinates[axis] + start;
       start = start + part.shape()[axis];
-      scheduler_.direct(draft, storage, std::move(coordinates), Coverage::Part);
-      scheduler_.add_kernel(std::move(draft), x);
+      scheduler_.direct(logical, storage, std::move(coordinates), Coverage::Part);
+      scheduler_.add_kernel(std::move(logical), x);
     }
   }
 
@@ -125,19 +125,20 @@ class Lowering {
     scheduler_.add_step({{step}}, x);
   }
 
-  /// A storage for `count` tensors like the one that `draft` gives.
-  BufferId add_stack(const Dim& count, const Value& x, const Draft& draft) {
+  /// A storage for `count` tensors like the one that `logical kernel` gives.
+  BufferId add_stack(const Dim& count, const Value& x, const LogicalKernel& logical) {
     std::vector<size_t> order = scheduler_.role_of(x).wanted_order;
-    if (order.empty()) order = scheduler_.natural_order(draft);
+    if (order.empty()) order = scheduler_.natural_order(logical);
     for (size_t& axis : order) ++axis;
     order.insert(order.begin(), 0);
     return scheduler_.add_storage(Buffer::Kind::Temporary, x.dtype(),
                                   Placement{0, {count}}.at(x.shape()), order);
   }
 
-  void write(Draft draft, const Placement& placement, Coverage coverage, const Value& cause) {
-    scheduler_.direct(draft, placement.storage, placement.at(axes_of(draft.outer)), coverage);
-    scheduler_.add_kernel(std::move(draft), cause);
+  void write(LogicalKernel logical, const Placement& placement, Coverage coverage,
+             const Value& cause) {
+    scheduler_.direct(logical, placement.storage, placement.at(axes_of(logical.outer)), coverage);
+    scheduler_.add_kernel(std::move(logical), cause);
   }
 
   void add_loop(const Value& x) {
@@ -145,7 +146,7 @@ class Lowering {
     const Values& operands = x.node().operands;
     std::vector<BufferId> storages;
     for (size_t state = 0; state < loop.states; ++state) {
-      Draft initial = scheduler_.read(operands[state].operand(0));
+      LogicalKernel initial = scheduler_.read(operands[state].operand(0));
       storages.push_back(add_stack(2, operands[state], initial));
       write(std::move(initial), {storages[state], {0}}, Coverage::Part, x);
       place(operands[state], {storages[state], {mod(loop.iteration, 2)}});
@@ -154,18 +155,18 @@ class Lowering {
     add_nodes(loop.id());
     for (size_t result = 0; result < x.node().results.size(); ++result) {
       const Value& value = operands[loop.states + result];
-      Draft draft = scheduler_.read(value);
+      LogicalKernel logical = scheduler_.read(value);
       if (result < loop.states) {
-        write(std::move(draft), {storages[result], {1 - mod(loop.iteration, 2)}},
+        write(std::move(logical), {storages[result], {1 - mod(loop.iteration, 2)}},
               Coverage::NextState, x);
         place(x.sibling(result), {storages[result], {mod(loop.trips, 2)}});
       } else {
-        const BufferId stack = add_stack(loop.trips, value, draft);
-        write(std::move(draft), {stack, {loop.iteration}}, Coverage::Part, x);
+        const BufferId stack = add_stack(loop.trips, value, logical);
+        write(std::move(logical), {stack, {loop.iteration}}, Coverage::Part, x);
         place(x.sibling(result), {stack});
       }
     }
-    std::vector<DraftStep> body = scheduler_.end_list();
+    std::vector<LogicalStep> body = scheduler_.end_list();
     scheduler_.add_step({{LoopStep{loop.id(), loop.trips}}, {}, std::move(body)}, x);
   }
 

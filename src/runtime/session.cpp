@@ -88,11 +88,11 @@ void Session::tune(const NamedTensors& feed, const Progress& progress) {
 }
 
 Explanation Session::explain(const NamedTensors& feed, double seconds) {
-  runtime::Survey survey;
+  runtime::CallCosts costs;
   state_->run(feed);
-  state_->run(feed, {}, {.survey = &survey});
+  state_->run(feed, {}, {.costs = &costs});
   return runtime::explain(
-      {*this, state_->plan, state_->options, feed, survey, state_->first_call_seconds}, seconds);
+      {*this, state_->plan, state_->options, feed, costs, state_->first_call_seconds}, seconds);
 }
 
 void Session::start_profile(const ProfileOptions& options) { state_->profiler.start(options); }

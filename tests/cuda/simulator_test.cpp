@@ -32,7 +32,7 @@ class Simulator : public OnFakeGpu {
         float* shared = reinterpret_cast<float*>(shared_memory());
       )" + body + "}"});
     runtime.jit.load({&task, 1});
-    const cuda::LanePool::Lease lane = runtime.lanes.take();
+    const cuda::ContextPool::Lease lane = runtime.lanes.take();
     cuda::enqueue(task.operations[0], lane->stream());
     testing::internal::CaptureStderr();
     const CUresult status = cuda::driver().cuStreamSynchronize.attempt(lane->stream());

@@ -90,12 +90,11 @@ TEST_F(Tuning, ACandidateThatWritesOtherValuesOrNothingIsRejected) {
   };
   const cuda::CompiledProgram program(times(2), runtime);
   const std::vector<Tensor> inputs = leaves.make_inputs({});
-  const cuda::LanePool::Lease lane = runtime.lanes.take();
-  const cuda::Rehearsal rehearsal(program, {.inputs = inputs}, std::vector<size_t>(1), *lane);
-  cuda::ResultCheck check(program, 0, rehearsal.task(0, {}, {}), rehearsal, *lane);
+  const cuda::ContextPool::Lease lane = runtime.lanes.take();
+  const cuda::TrialRun trial(program, {.inputs = inputs}, std::vector<size_t>(1), *lane);
+  cuda::ResultCheck check(program, 0, trial.task(0, {}, {}), trial, *lane);
   const auto verify = [&](double factor) {
-    cuda::Task task =
-        cuda::CompiledProgram(times(factor), runtime).task(0, {}, {}, rehearsal.layout());
+    cuda::Task task = cuda::CompiledProgram(times(factor), runtime).task(0, {}, {}, trial.layout());
     runtime.jit.load({&task, 1});
     check.verify(task);
   };

@@ -1,4 +1,4 @@
-// cp.async, mbarriers, st.async and the tensor copy engine.
+// cp.async, mbarriers, st.async and TMA.
 #include <algorithm>
 #include <cstring>
 
@@ -67,7 +67,7 @@ const TensorMap& map_at(const void* address, bool im2col, int first_coordinate) 
   uint64_t extent = map.byte_strides[0];
   for (size_t axis = 0; axis < 4; ++axis) extent += (map.sizes[axis] - 1) * map.byte_strides[axis];
   require(extent >= 128 << 10 || (map.flags & TensorMap::kReadsAhead) == 0,
-          "the map of a small tensor still has the flag that makes the copy engine read beyond it");
+          "the map of a small tensor still has the flag that makes TMA read beyond it");
   return map;
 }
 

@@ -124,7 +124,7 @@ TEST(Segments, OnlyTheCountComesToTheHost) {
   EXPECT_EQ(run.backend.elements_fetched, 1 + 2);
 }
 
-TEST(Segments, ASteeredLoopKeepsItsStateOnTheDevice) {
+TEST(Segments, AHostLoopKeepsItsStateOnTheDevice) {
   const auto body = std::make_shared<const onnx::Graph>(
       graph({"i", "go", "state"},
             {node("Add", {"state", "x"}, "next"), node("ReduceMax", {"next"}, "most"),

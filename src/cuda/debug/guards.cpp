@@ -10,17 +10,17 @@ namespace {
 
 constexpr size_t kGuardBytes = 1024;
 
-bool is_intact(uint64_t address, Lane& lane) {
+bool is_intact(uint64_t address, ExecutionContext& context) {
   std::array<unsigned char, kGuardBytes> guard{};
-  driver().cuMemcpyDtoHAsync(guard.data(), address, guard.size(), lane.stream());
-  driver().cuStreamSynchronize(lane.stream());
+  driver().cuMemcpyDtoHAsync(guard.data(), address, guard.size(), context.stream());
+  driver().cuStreamSynchronize(context.stream());
   return std::ranges::count(guard, kPoison) == kGuardBytes;
 }
 
 /// "before", "after", or null if both guards are intact.
-const char* breach_of(const Range& range, Lane& lane) {
-  if (!is_intact(range.address + range.bytes, lane)) return "after";
-  return is_intact(range.address - kGuardBytes, lane) ? nullptr : "before";
+const char* breach_of(const Range& range, ExecutionContext& context) {
+  if (!is_intact(range.address + range.bytes, context)) return "after";
+  return is_intact(range.address - kGuardBytes, context) ? nullptr : "before";
 }
 
 }  // namespace
@@ -42,16 +42,17 @@ MemoryPlan with_guards(MemoryPlan plan, std::span<const size_t> buffer_bytes,
   return plan;
 }
 
-void poison(const Range& range, Lane& lane) {
-  if (range.bytes > 0) driver().cuMemsetD8Async(range.address, kPoison, range.bytes, lane.stream());
+void poison(const Range& range, ExecutionContext& context) {
+  if (range.bytes > 0)
+    driver().cuMemsetD8Async(range.address, kPoison, range.bytes, context.stream());
 }
 
-void check_guards(const CompiledProgram& program, const Layout& layout, Lane& lane) {
+void check_guards(const CompiledProgram& program, const Layout& layout, ExecutionContext& context) {
   for (size_t index = 0; index < program.steps().size(); ++index) {
     const CompiledStep& step = program.steps()[index];
     if (!step.own) continue;
     const auto check = [&](const Range& range, const std::string& what) {
-      if (const char* side = breach_of(range, lane)) {
+      if (const char* side = breach_of(range, context)) {
         fail<DeviceError>("a kernel wrote {} the {} bytes of {}, which step {} ({}) writes", side,
                           range.bytes, what, index, summary_of(step.step->origins));
       }

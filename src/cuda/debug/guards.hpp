@@ -15,9 +15,9 @@ MemoryPlan with_guards(MemoryPlan plan, std::span<const size_t> buffer_bytes,
                        std::span<const size_t> workspace_bytes);
 
 /// Starts filling the range with kPoison.
-void poison(const Range& range, Lane& lane);
+void poison(const Range& range, ExecutionContext& context);
 
 /// Throws a DeviceError that names the buffer whose unused neighbours have lost their poison.
-void check_guards(const CompiledProgram& program, const Layout& layout, Lane& lane);
+void check_guards(const CompiledProgram& program, const Layout& layout, ExecutionContext& context);
 
 }  // namespace hotloop::cuda

@@ -1,4 +1,4 @@
-// The environment variables that steer the CUDA back end, as docs/debugging.md describes them.
+// The environment variables that control the CUDA back end, as docs/debugging.md describes them.
 #pragma once
 
 #include <cstddef>

@@ -81,7 +81,7 @@ class Gemm final : public StepKernels {
 
   bool suits_hopper(std::span<const int64_t> symbols) const {
     const GemmSizes now = sizes(symbols);
-    // A cluster splits the depth only eight ways, which is too few for a long, thin product.
+    // Split-K over a cluster has only eight parts, which is too few for a long, thin product.
     const bool is_thin =
         now.steps > 1024 && now.batches * now.rows * now.columns < int64_t{64} * 64 * 8;
     return context_.device.hopper && !is_strict_ && !is_thin && shape_.suits_tensor_maps(symbols);

@@ -87,7 +87,7 @@ std::vector<TensorMap> GemmShape::tensor_maps(int tile_rows, int tile_columns,
     ir::Shape strides = view.strides;
     sizes.insert(sizes.begin(), kMapAxes - sizes.size(), 1);
     strides.insert(strides.begin(), kMapAxes - strides.size(), 0);
-    // The copy engine reads whole rows several times faster than it fills in the rest of one.
+    // TMA reads whole rows several times faster than it fills in the rest of one.
     map.sizes = {
         static_cast<uint64_t>(std::max(sizes.back().evaluate({symbols}), view.padded_row))};
     // An axis of one element, or one that repeats, gets the stride that a dense tensor would have.

@@ -1,4 +1,4 @@
-// Matmul and convolution as one kind of problem, and its operands as the tensor copy engine sees
+// Matmul and convolution as one kind of problem, and its operands as TMA sees
 // them.
 #pragma once
 

@@ -21,7 +21,7 @@ struct DeviceFacts {
   int multiprocessors = 132;
   size_t shared_bytes = 227 << 10;  ///< The most that one block may have.
 
-  /// Clusters, dependent launch, TMA and wgmma may be used, and kernels are built for sm_90a with
+  /// Clusters, PDL, TMA and wgmma may be used, and kernels are built for sm_90a with
   /// HOTLOOP_HOPPER defined.
   bool hopper = true;
 };

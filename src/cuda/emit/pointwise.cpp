@@ -90,19 +90,19 @@ class Pointwise final : public StepKernels {
     code.unflatten("point", sizes, 0);
     code.line("await_inputs();");
     code.line(fmt::format("if (point >= {}) return;", code.index(ir::count_of(sizes))));
-    std::vector<Site> sites;
+    std::vector<VectorEmitter> emitters;
     for (int row = 0; row < form.rows; ++row) {
       ir::Shape axes = ir::axes_of(sizes);
-      axes.back() = axes.back() * form.lanes + Site::lane(form.lanes);
+      axes.back() = axes.back() * form.lanes + VectorEmitter::lane(form.lanes);
       axes[row_axis()] = axes[row_axis()] * form.rows + row;
-      sites.emplace_back(code, kernel_, std::move(axes), form.lanes);
+      emitters.emplace_back(code, kernel_, std::move(axes), form.lanes);
     }
     // Every load comes before the first store, so that all are in flight together.
-    for (Site& site : sites) {
-      for (const Store& store : kernel_.stores) site.value(store.value);
+    for (VectorEmitter& emitter : emitters) {
+      for (const Store& store : kernel_.stores) emitter.value(store.value);
     }
-    for (Site& site : sites) {
-      for (const Store& store : kernel_.stores) site.store(store);
+    for (VectorEmitter& emitter : emitters) {
+      for (const Store& store : kernel_.stores) emitter.store(store);
     }
     code.close();
     return code.finish(name);

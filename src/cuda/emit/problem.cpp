@@ -70,7 +70,7 @@ void ProblemWriter::write_epilogue() {
   while (!exact_div(sizes.back(), lanes)) lanes /= 2;
   sizes.back() = floor_div(sizes.back(), lanes);
   ir::Shape axes = ir::axes_of(sizes);
-  axes.back() = axes.back() * lanes + Site::lane(lanes);
+  axes.back() = axes.back() * lanes + VectorEmitter::lane(lanes);
   constant("kLanes", lanes);
 
   const std::vector<Instruction>& instructions = epilogue_.instructions;
@@ -86,7 +86,7 @@ void ProblemWriter::write_epilogue() {
   code.close(";");
 
   open_method("void", "prefetch", "");
-  Site ahead(code, epilogue_, axes, lanes);
+  VectorEmitter ahead(code, epilogue_, axes, lanes);
   for (const size_t position : loads) {
     if (instructions[position].index.mentions(ir::AtomKind::Axis, sizes.size() - 2)) {
       code.line(fmt::format("prefetch_line({});", ahead.address(position)));
@@ -96,7 +96,7 @@ void ProblemWriter::write_epilogue() {
 
   open_method("Inputs", "load", "");
   code.line("Inputs inputs;");
-  Site loader(code, epilogue_, axes, lanes);
+  VectorEmitter loader(code, epilogue_, axes, lanes);
   for (const size_t position : loads) {
     for (int lane = 0; lane < lanes; ++lane) {
       code.line(
@@ -107,7 +107,7 @@ void ProblemWriter::write_epilogue() {
   code.close();
 
   open_method("void", "finish", ", const Inputs& inputs, Pack<float, kLanes> product");
-  Site finisher(code, epilogue_, axes, lanes);
+  VectorEmitter finisher(code, epilogue_, axes, lanes);
   const auto supply = [&](size_t position, const std::string& array) {
     Lanes names;
     for (int lane = 0; lane < lanes; ++lane) names.push_back(fmt::format("{}[{}]", array, lane));

@@ -49,7 +49,7 @@ class CellWriter {
                           states_[cell_.fed]));
     write_weights();
     write_step();
-    Site last = open("void keep", ", const State& state");
+    VectorEmitter last = open("void keep", ", const State& state");
     for (const Cell::State& state : cell_.states) {
       last.set(state.next.value, {fmt::format("state.at{}", state.load)});
       last.store(state.next);
@@ -60,7 +60,7 @@ class CellWriter {
   Code code;
 
  private:
-  Site open(std::string_view method, std::string_view more_parameters) {
+  VectorEmitter open(std::string_view method, std::string_view more_parameters) {
     code.open(fmt::format("{}(Index i0, Index i1, Index i2{}) const", method, more_parameters));
     return {code, cell_.kernel, ir::axes_of(cell_.kernel.outer), 1};
   }
@@ -72,9 +72,9 @@ class CellWriter {
       code.line(fmt::format("{} at{};", type_name(cell_.kernel.instructions[load].dtype), load));
     }
     code.close(";");
-    Site site = open(fmt::format("{} {}", type, method), "");
+    VectorEmitter emitter = open(fmt::format("{} {}", type, method), "");
     std::string values;
-    for (const size_t load : loads) values += site.value(load)[0] + ", ";
+    for (const size_t load : loads) values += emitter.value(load)[0] + ", ";
     code.line(fmt::format("return {{{}}};", values));
     code.close();
   }
@@ -94,20 +94,20 @@ class CellWriter {
   }
 
   void write_step() {
-    Site site =
+    VectorEmitter emitter =
         open("void step",
              ", const Inputs& inputs, const float (&sums)[kGates], bool writes, State& state");
     code.line("const State before = state;");
-    for (const size_t load : inputs_) site.set(load, {fmt::format("inputs.at{}", load)});
-    for (const size_t load : states_) site.set(load, {fmt::format("before.at{}", load)});
+    for (const size_t load : inputs_) emitter.set(load, {fmt::format("inputs.at{}", load)});
+    for (const size_t load : states_) emitter.set(load, {fmt::format("before.at{}", load)});
     for (size_t gate = 0; gate < cell_.gates.size(); ++gate) {
-      site.set(cell_.gates[gate].product, {fmt::format("sums[{}]", gate)});
+      emitter.set(cell_.gates[gate].product, {fmt::format("sums[{}]", gate)});
     }
     for (const Cell::State& state : cell_.states) {
-      code.line(fmt::format("state.at{} = {};", state.load, site.value(state.next.value)[0]));
+      code.line(fmt::format("state.at{} = {};", state.load, emitter.value(state.next.value)[0]));
     }
     code.line("if (!writes) return;");
-    for (const Store& store : cell_.kernel.stores) site.store(store);
+    for (const Store& store : cell_.kernel.stores) emitter.store(store);
     code.close();
   }
 

@@ -71,17 +71,17 @@ class ReductionWriter {
   }
 
  private:
-  /// The site whose inner axes are the variables from `first_axis` on.
-  Site make_site(std::optional<size_t> first_axis) {
+  /// The emitter whose inner axes are the variables from `first_axis` on.
+  VectorEmitter make_emitter(std::optional<size_t> first_axis) {
     ir::Shape axes = ir::axes_of(outer_);
     const ir::Shape inner =
         first_axis ? ir::axes_of(inner_, *first_axis) : ir::Shape(inner_.size(), 0);
     axes.insert(axes.end(), inner.begin(), inner.end());
     ir::Dim& packed = axes[form_.by_columns ? outer_.size() - 1 : axes.size() - 1];
-    packed = packed * form_.lanes + Site::lane(form_.lanes);
-    Site site(code_, kernel_, std::move(axes), form_.lanes);
-    for (const auto& [instruction, lanes] : results_) site.set(instruction, lanes);
-    return site;
+    packed = packed * form_.lanes + VectorEmitter::lane(form_.lanes);
+    VectorEmitter emitter(code_, kernel_, std::move(axes), form_.lanes);
+    for (const auto& [instruction, lanes] : results_) emitter.set(instruction, lanes);
+    return emitter;
   }
 
   void hold_short_rows() {
@@ -95,23 +95,23 @@ class ReductionWriter {
                              : code_.name("Index", fmt::format("lesser<Index>({}, {})", position,
                                                                packs.constant() - 1)),
                       inner_, first_axis);
-      held_.emplace_back(make_site(first_axis),
+      held_.emplace_back(make_emitter(first_axis),
                          all_in ? "true" : fmt::format("{} < {}", position, packs.constant()));
     }
   }
 
-  /// Calls `body` with each of a thread's sites, and the condition under which it counts.
+  /// Calls `body` with each of a thread's vectors, and the condition under which it counts.
   template <class Body>
-  void for_each_site(const Body& body) {
-    for (auto& [site, counts] : held_) body(site, counts);
+  void for_each_emitter(const Body& body) {
+    for (auto& [emitter, counts] : held_) body(emitter, counts);
     if (!held_.empty()) return;
     const std::string packs = code_.index(ir::count_of(inner_));
     code_.line("#pragma unroll 4");
     code_.open(fmt::format("for (Index position = member; position < {}; position += {})", packs,
                            form_.team));
     code_.unflatten("position", inner_, outer_.size());
-    Site site = make_site(outer_.size());
-    body(site, "true");
+    VectorEmitter emitter = make_emitter(outer_.size());
+    body(emitter, "true");
     code_.close();
   }
 
@@ -129,10 +129,10 @@ class ReductionWriter {
     const auto total = [&](size_t position, int lane) {
       return fmt::format("total{}.lane[{}]", position, lane % totals);
     };
-    for_each_site([&](Site& site, const std::string& counts) {
+    for_each_emitter([&](VectorEmitter& emitter, const std::string& counts) {
       for (const size_t position : reductions) {
         const Instruction& reduce = kernel_.instructions[position];
-        const Lanes& terms = site.value(reduce.operands[0]);
+        const Lanes& terms = emitter.value(reduce.operands[0]);
         for (int lane = 0; lane < form_.lanes; ++lane) {
           code_.line(fmt::format(
               "if ({}) {} = {};", counts, total(position, lane),
@@ -147,7 +147,7 @@ class ReductionWriter {
                              call(reduce.op, reduce.dtype, "a, b")));
       for (int lane = 0; lane < form_.lanes; ++lane)
         results_[position].push_back(total(position, lane));
-      for (auto& [site, counts] : held_) site.set(position, results_[position]);
+      for (auto& [emitter, counts] : held_) emitter.set(position, results_[position]);
     }
   }
 
@@ -158,13 +158,13 @@ class ReductionWriter {
     return false;
   }
 
-  void store_from(Site& site, bool inner, const std::string& condition) {
+  void store_from(VectorEmitter& emitter, bool inner, const std::string& condition) {
     for (const Store& store : kernel_.stores) {
-      if (is_inner(store) == inner) site.value(store.value);
+      if (is_inner(store) == inner) emitter.value(store.value);
     }
     code_.open(fmt::format("if (in_range && {})", condition));
     for (const Store& store : kernel_.stores) {
-      if (is_inner(store) == inner) site.store(store);
+      if (is_inner(store) == inner) emitter.store(store);
     }
     code_.close();
   }
@@ -173,14 +173,16 @@ class ReductionWriter {
     const auto inner_stores =
         std::ranges::count_if(kernel_.stores, [&](const Store& store) { return is_inner(store); });
     if (inner_stores > 0) {
-      for (auto& [site, counts] : held_) {
-        for (const Store& store : kernel_.stores) site.value(store.value);
+      for (auto& [emitter, counts] : held_) {
+        for (const Store& store : kernel_.stores) emitter.value(store.value);
       }
-      for_each_site([&](Site& site, const std::string& counts) { store_from(site, true, counts); });
+      for_each_emitter([&](VectorEmitter& emitter, const std::string& counts) {
+        store_from(emitter, true, counts);
+      });
     }
     if (inner_stores < std::ssize(kernel_.stores)) {
-      Site site = make_site(std::nullopt);
-      store_from(site, false, "member == 0");
+      VectorEmitter emitter = make_emitter(std::nullopt);
+      store_from(emitter, false, "member == 0");
     }
   }
 
@@ -191,7 +193,7 @@ class ReductionWriter {
   ir::Shape inner_;
   std::vector<int> passes_;  ///< For each instruction, the reductions in a row that it waits for.
   std::map<size_t, Lanes> results_;
-  std::vector<std::pair<Site, std::string>> held_;
+  std::vector<std::pair<VectorEmitter, std::string>> held_;
 };
 
 class Reduction final : public StepKernels {

@@ -13,7 +13,7 @@ struct Tiling {
   bool hopper;
   int rows;
   int columns;
-  int splits;  ///< Parts of the depth.
+  int splits;  ///< The split-K factor: the parts that the depth is cut into.
   int blocks;  ///< That fit on a multiprocessor.
   int stages = 0;
   auto operator<=>(const Tiling&) const = default;

@@ -50,16 +50,16 @@ int dividing(int64_t size, int most) {
   return most;
 }
 
-Site::Site(Code& code, const Kernel& kernel, ir::Shape axes, int lanes)
+VectorEmitter::VectorEmitter(Code& code, const Kernel& kernel, ir::Shape axes, int lanes)
     : code_(code),
       kernel_(kernel),
       axes_(std::move(axes)),
       lanes_(lanes),
       values_(kernel.instructions.size()) {}
 
-Dim Site::lane(int lanes) { return Dim::axis(kLaneAxis, lanes); }
+Dim VectorEmitter::lane(int lanes) { return Dim::axis(kLaneAxis, lanes); }
 
-Dim Site::at_lane(const Dim& index, int lane) const {
+Dim VectorEmitter::at_lane(const Dim& index, int lane) const {
   if (!index.mentions(AtomKind::Axis, kLaneAxis)) return index;
   return index.substitute([&](const ir::Atom& leaf) -> std::optional<Dim> {
     if (leaf.kind == AtomKind::Axis && leaf.id == kLaneAxis) return lane;
@@ -67,13 +67,13 @@ Dim Site::at_lane(const Dim& index, int lane) const {
   });
 }
 
-bool Site::is_packed(const Dim& offset) const {
+bool VectorEmitter::is_packed(const Dim& offset) const {
   return lanes_ > 1 && ir::stride_along(offset, kLaneAxis).value_or(0).is(1) &&
          exact_div(at_lane(offset, 0), lanes_);
 }
 
 /// The instruction's index, with its gathered coordinates as they are at `lane`.
-Dim Site::located(const Instruction& instruction, int lane) {
+Dim VectorEmitter::located(const Instruction& instruction, int lane) {
   if (!instruction.index.is_indexed()) return instruction.index;
   return instruction.index.substitute([&](const ir::Atom& leaf) -> std::optional<Dim> {
     if (leaf.kind == AtomKind::Axis) return axes_[leaf.id];
@@ -82,7 +82,7 @@ Dim Site::located(const Instruction& instruction, int lane) {
   });
 }
 
-Lanes Site::load(const Instruction& instruction) {
+Lanes VectorEmitter::load(const Instruction& instruction) {
   const std::string_view type = type_name(instruction.dtype);
   const std::string pointer = code_.pointer(instruction.buffer, instruction.dtype);
   const bool gathers_alike = std::ranges::all_of(instruction.operands, [&](size_t operand) {
@@ -105,7 +105,7 @@ Lanes Site::load(const Instruction& instruction) {
   return lanes;
 }
 
-std::string Site::apply(const Instruction& instruction, int lane) {
+std::string VectorEmitter::apply(const Instruction& instruction, int lane) {
   Lanes operands;
   for (const size_t operand : instruction.operands) operands.push_back(value(operand)[lane]);
   DType dtype = kernel_.instructions[instruction.operands.back()].dtype;
@@ -115,7 +115,7 @@ std::string Site::apply(const Instruction& instruction, int lane) {
   return code_.name(type_name(instruction.dtype), call(instruction.op, dtype, joined(operands)));
 }
 
-const Lanes& Site::value(size_t position) {
+const Lanes& VectorEmitter::value(size_t position) {
   if (!values_[position].empty()) return values_[position];
   const Instruction& instruction = kernel_.instructions[position];
   Lanes lanes;
@@ -134,7 +134,7 @@ const Lanes& Site::value(size_t position) {
   return values_[position] = std::move(lanes);
 }
 
-void Site::store(const Store& store) {
+void VectorEmitter::store(const Store& store) {
   const DType dtype = kernel_.instructions[store.value].dtype;
   const std::string pointer = code_.pointer(store.buffer, dtype);
   const Lanes& lanes = value(store.value);
@@ -150,7 +150,7 @@ void Site::store(const Store& store) {
   }
 }
 
-std::string Site::address(size_t position) {
+std::string VectorEmitter::address(size_t position) {
   const Instruction& instruction = kernel_.instructions[position];
   const std::string pointer = code_.pointer(instruction.buffer, instruction.dtype);
   return fmt::format("{} + {}", pointer, code_.index(at_lane(located(instruction, 0), 0)));

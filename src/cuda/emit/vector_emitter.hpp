@@ -13,10 +13,10 @@ using Lanes = std::vector<std::string>;
 
 /// A few neighbouring points of a kernel's domain. Accesses that are contiguous and aligned across
 /// them become one wide access, and what they share is computed once.
-class Site {
+class VectorEmitter {
  public:
   /// `axes` gives each of the kernel's axes in terms of the code's variables and of `lane(lanes)`.
-  Site(Code& code, const Kernel& kernel, ir::Shape axes, int lanes);
+  VectorEmitter(Code& code, const Kernel& kernel, ir::Shape axes, int lanes);
 
   static ir::Dim lane(int lanes);
 

@@ -22,7 +22,7 @@ CUtensorMapDataType element_type_of(DType dtype) {
   }
 }
 
-/// Drivers up to CUDA 13.1 set a flag that lets the copy engine touch memory beyond a tensor of
+/// Drivers up to CUDA 13.1 set a flag that lets TMA touch memory beyond a tensor of
 /// less than 128 KB. NVIDIA's remedy is to clear it.
 void mend_small_map(const TensorMap& map, CUtensorMap& encoded) {
   uint64_t bytes = map.sizes[0] * size_of(map.dtype);

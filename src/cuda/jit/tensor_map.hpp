@@ -1,4 +1,4 @@
-// Encodes the descriptors that Hopper's copy engine reads tensors through.
+// Encodes the descriptors that TMA reads tensors through.
 #pragma once
 
 #include "cuda/emit/launch.hpp"

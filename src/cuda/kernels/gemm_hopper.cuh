@@ -1,6 +1,6 @@
-// The matrix kernel for Hopper. One thread feeds a ring of stages through the tensor copy engine,
-// running ahead from tile to tile, and one or two warpgroups multiply. Small problems split the
-// depth over a cluster, whose blocks send each patch of sums to the block that finishes it.
+// The matrix kernel for Hopper. One thread feeds a ring of stages through TMA,
+// running ahead from tile to tile, and one or two warpgroups multiply. Small problems use split-K
+// over a cluster, whose blocks send each patch of sums to the block that finishes it.
 #pragma once
 
 #include "gemm.cuh"

@@ -79,7 +79,7 @@ inline void run_portable_gemm(const Problem& problem) {
   }
   sync_block();
 
-  // When the depth is split, each part is a batch of its own to the epilogue.
+  // With split-K, each part is a batch of its own to the epilogue.
   tile = {tile.batch + static_cast<Index>(blockIdx.y) * problem.batches(), tile.row + row,
           tile.column + column};
   PatchWriter<Problem> writer(problem, reinterpret_cast<float*>(stages) + warp * kPatchFloats);

@@ -1,4 +1,4 @@
-// The instructions that only sm_90a has: transaction barriers, the tensor copy engine, clusters and
+// The instructions that only sm_90a has: transaction barriers, TMA, clusters and
 // warpgroup matrix products.
 #pragma once
 
@@ -18,7 +18,7 @@ inline void initialize(Barrier* barrier, int arrivals) {
                : "memory");
 }
 
-/// Makes initialised barriers visible to the copy engine and to the cluster, before a sync.
+/// Makes initialised barriers visible to TMA and to the cluster, before a sync.
 inline void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
 }

@@ -27,15 +27,15 @@ std::vector<std::vector<uint64_t>> places_copied(const std::vector<Task>& first,
 
 }  // namespace
 
-Binding::Binding(const CompiledProgram& program, const Call& call, Choices choices, Lane& lane,
-                 Room room)
+Binding::Binding(const CompiledProgram& program, const Call& call, Choices choices,
+                 ExecutionContext& context, Room room)
     : program_(program),
       runtime_(program.runtime()),
-      lane_(lane),
+      context_(context),
       choices_(std::move(choices)),
       layout_(program.lay_out(call.symbols, program.workspace_bytes(call.symbols, choices_.steps),
-                              lane, runtime_.switches.guard ? Room::Exact : room)),
-      ports_(std::in_place, program, call, layout_, lane) {
+                              context, runtime_.switches.guard ? Room::Exact : room)),
+      ports_(std::in_place, program, call, layout_, context) {
   ++runtime_.counters.binds;
   if (program.is_too_long(call.symbols)) return;
 
@@ -49,7 +49,7 @@ Binding::Binding(const CompiledProgram& program, const Call& call, Choices choic
   std::ranges::move(last, std::back_inserter(tasks));
   runtime_.jit.load(tasks);
   if (!runtime_.switches.sync) {
-    graph_.emplace(tasks, choices_.arrangement, runtime_.facts, lane.stream());
+    graph_.emplace(tasks, choices_.arrangement, runtime_.facts, context.stream());
   }
 }
 
@@ -60,7 +60,7 @@ bool Binding::move_on(const Call& call, const Choices& choices) {
     return false;
   }
   const std::vector<uint64_t> addresses = layout_.addresses;
-  ports_.emplace(program_, call, layout_, lane_);
+  ports_.emplace(program_, call, layout_, context_);
   std::vector<Task> tasks = ports_->first_tasks();
   std::vector<Task> last = ports_->last_tasks();
   if (layout_.addresses != addresses || places_copied(tasks, last) != copied_) return false;
@@ -93,11 +93,11 @@ void Binding::launch_plainly(std::vector<Task> tasks, const Step* step) {
     for (const Operation& operation : task.operations) {
       try {
         if (step != nullptr && trace::wants_kernels()) {
-          run_traced(operation, *step, lane_);
+          run_traced(operation, *step, context_);
         } else {
-          enqueue(operation, lane_.stream());
+          enqueue(operation, context_.stream());
         }
-        if (runtime_.switches.sync) lane_.wait();
+        if (runtime_.switches.sync) context_.wait();
       } catch (const DeviceError& error) {
         fail<DeviceError>("{} for {}: {}", str(operation),
                           step != nullptr ? summary_of(step->origins) : "the inputs or outputs",
@@ -122,7 +122,7 @@ void Binding::compute(Symbols symbols) {
     launch_plainly(symbols);
     return;
   }
-  graph_->launch(lane_.stream());
+  graph_->launch(context_.stream());
   ++runtime_.counters.graph_launches;
   runtime_.counters.kernels += kernels_;
 }
@@ -134,28 +134,28 @@ void Binding::run(const Call& call, std::span<const Tensor> results) {
 
   CopyTeam::Job copies(runtime_.copiers);
   try {
-    if (runtime_.switches.guard) poison(layout_.arena, lane_);
+    if (runtime_.switches.guard) poison(layout_.arena, context_);
     ports_->send(call.inputs, copies);
     // A wait takes microseconds, so one is added only to set a transfer apart.
-    if (phases_apart && ports_->transfers_inputs()) lane_.wait();
+    if (phases_apart && ports_->transfers_inputs()) context_.wait();
     span.next(phases_apart ? Phase::Compute : Phase::Launch);
     compute(call.symbols);
     const bool fetches_apart = phases_apart && ports_->transfers_outputs();
     if (fetches_apart) {
-      lane_.wait();
+      context_.wait();
       span.next(Phase::CopyOut);
     }
     ports_->start_fetching(results);
     if (!phases_apart) span.next(Phase::Wait);
-    lane_.wait();
+    context_.wait();
     if (!fetches_apart) span.next(Phase::CopyOut);
     ports_->finish_fetching(results);
-    if (runtime_.switches.guard) check_guards(program_, layout_, lane_);
+    if (runtime_.switches.guard) check_guards(program_, layout_, context_);
   } catch (...) {
-    lane_.drain();  // Copies may still be using the inputs and the results.
+    context_.drain();  // Copies may still be using the inputs and the results.
     throw;
   }
-  if (lane_.take_fault()) {
+  if (context_.take_fault()) {
     throw InputError(
         "an index is out of range for the axis that it selects from; check the inputs that feed "
         "Gather, Scatter and their kin");

@@ -1,4 +1,4 @@
-// A program prepared for replay on one lane, at one set of sizes.
+// A program prepared for replay on one execution context, at one set of sizes.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,8 @@ class Binding {
  public:
   /// Serves every call with the sizes and the kinds of memory of this one. It may be destroyed
   /// after the program, but not run.
-  Binding(const CompiledProgram& program, const Call& call, Choices choices, Lane& lane, Room room);
+  Binding(const CompiledProgram& program, const Call& call, Choices choices,
+          ExecutionContext& context, Room room);
 
   /// Makes it serve these sizes in place of its own, by changing only the kernels that they change.
   /// False if it cannot, and then it serves none.
@@ -32,7 +33,7 @@ class Binding {
 
   const CompiledProgram& program_;
   Runtime& runtime_;
-  Lane& lane_;
+  ExecutionContext& context_;
   Choices choices_;
   Layout layout_;
   std::optional<Ports> ports_;

@@ -1,4 +1,4 @@
-// A lane's bindings, and which of them may be moved on to other sizes.
+// An execution context's bindings, and which of them may be moved on to other sizes.
 #pragma once
 
 #include <array>

@@ -54,20 +54,20 @@ CompiledProgram::CompiledProgram(Program program, Runtime& runtime)
       width_(width_of(program_)),
       planner_(program_, plan_options(width_, runtime.switches)),
       shared_stores_(program_),
-      constants_(runtime.constants.upload(program_, *runtime.lanes.take(), runtime.counters)) {
+      constants_(runtime.constants.upload(program_, *runtime.contexts.take(), runtime.counters)) {
   add_steps(program_.steps, true);
   for (Buffer& buffer : program_.buffers) buffer.contents = {};
 }
 
 void CompiledProgram::add_steps(const std::vector<Step>& steps, bool with_kernels) {
-  const EmitContext context{program_, runtime_.facts, runtime_.options.precision, width_};
+  const EmitContext emitting{program_, runtime_.facts, runtime_.options.precision, width_};
   for (const Step& step : steps) {
     const size_t index = steps_.size();
     CompiledStep compiled{&step, accesses_of(step), uses_symbols(step)};
-    if (auto kernels = with_kernels ? emit(step, context) : nullptr) {
+    if (auto kernels = with_kernels ? emit(step, emitting) : nullptr) {
       compiled.own = std::make_unique<OwnVariants>(std::move(kernels));
       if (runtime_.switches.libraries != Switches::Libraries::Never) {
-        compiled.library = library_variants(step, context, runtime_.libraries);
+        compiled.library = library_variants(step, emitting, runtime_.libraries);
       }
     }
     const bool repeated = with_kernels && !compiled.own;
@@ -132,7 +132,7 @@ std::vector<size_t> CompiledProgram::workspace_bytes(Symbols symbols,
 }
 
 Layout CompiledProgram::lay_out(Symbols symbols, std::span<const size_t> workspace_bytes,
-                                Lane& lane, Room room) const {
+                                ExecutionContext& context, Room room) const {
   MemoryPlan plan = planner_.plan(symbols, workspace_bytes, room);
   dump("memory.txt", [&] {
     return fmt::format("arena {}, most alive at once {}, largest workspace {}\n", plan.bytes,
@@ -140,7 +140,7 @@ Layout CompiledProgram::lay_out(Symbols symbols, std::span<const size_t> workspa
                        workspace_bytes.empty() ? 0 : std::ranges::max(workspace_bytes));
   });
   Layout layout{.disjoint_stores = shared_stores_.disjoint(symbols),
-                .fault = lane.fault_address(),
+                .fault = context.fault_address(),
                 .room = room};
   for (const Buffer& buffer : program_.buffers) {
     const int64_t count = std::max<int64_t>(buffer.count.evaluate({symbols}), 0);
@@ -148,7 +148,7 @@ Layout CompiledProgram::lay_out(Symbols symbols, std::span<const size_t> workspa
   }
   if (runtime_.switches.guard) plan = with_guards(plan, layout.bytes, workspace_bytes);
 
-  layout.arena = {lane.arena(plan.bytes), plan.bytes};
+  layout.arena = {context.arena(plan.bytes), plan.bytes};
   for (BufferId buffer = 0; buffer < plan.buffers.size(); ++buffer) {
     const size_t offset = plan.buffers[buffer];
     layout.addresses.push_back(offset == MemoryPlan::kNotPlaced ? constants_[buffer].address()

@@ -57,7 +57,7 @@ class CompiledProgram {
 
   /// The variants for sizes that have not been tuned.
   std::vector<Choice> usual_choices(Symbols symbols) const {
-    return precedents_.choose(*this, symbols);
+    return history_.choose(*this, symbols);
   }
 
   /// Visits each run of each step that has kernels, in order, with its iterations' symbols set.
@@ -71,9 +71,9 @@ class CompiledProgram {
 
   std::vector<size_t> workspace_bytes(Symbols symbols, std::span<const Choice> choices) const;
 
-  /// Makes room in the lane's arena.
-  Layout lay_out(Symbols symbols, std::span<const size_t> workspace_bytes, Lane& lane,
-                 Room room = Room::Exact) const;
+  /// Makes room in the execution context's arena.
+  Layout lay_out(Symbols symbols, std::span<const size_t> workspace_bytes,
+                 ExecutionContext& context, Room room = Room::Exact) const;
 
   /// Whether a layout that was made for other sizes serves these too.
   bool fits(const Layout& layout, Symbols symbols, std::span<const Choice> choices) const;
@@ -95,7 +95,7 @@ class CompiledProgram {
   std::vector<DeviceConstant> constants_;
   std::vector<CompiledStep> steps_;
   bool repeats_steps_ = false;
-  mutable Precedents precedents_;
+  mutable ChoiceHistory history_;
   std::vector<size_t> step_ends_;  ///< Where each step's successor is, past a loop's body.
 };
 

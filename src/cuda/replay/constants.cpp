@@ -4,7 +4,7 @@
 
 namespace hotloop::cuda {
 
-std::vector<DeviceConstant> ConstantStore::upload(const Program& program, Lane& lane,
+std::vector<DeviceConstant> ConstantStore::upload(const Program& program, ExecutionContext& context,
                                                   Counters& counters) {
   const std::lock_guard lock(mutex_);
   std::erase_if(places_, [](const auto& entry) { return entry.second.block.expired(); });
@@ -27,9 +27,10 @@ std::vector<DeviceConstant> ConstantStore::upload(const Program& program, Lane& 
   if (fresh.empty()) return constants;
 
   *block = Allocation(Memory::Device, bytes, counters, &budget_);
-  driver().cuMemsetD8Async(block->address(), 0, bytes, lane.stream());
-  for (const BufferId id : fresh) lane.send(constants[id].address(), program.buffers[id].contents);
-  lane.wait();
+  driver().cuMemsetD8Async(block->address(), 0, bytes, context.stream());
+  for (const BufferId id : fresh)
+    context.send(constants[id].address(), program.buffers[id].contents);
+  context.wait();
   return constants;
 }
 

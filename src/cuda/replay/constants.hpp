@@ -27,7 +27,8 @@ class ConstantStore {
 
   /// Returns an entry for each buffer, empty unless it is a constant. Those that are not on the
   /// device yet go there in one allocation.
-  std::vector<DeviceConstant> upload(const Program& program, Lane& lane, Counters& counters);
+  std::vector<DeviceConstant> upload(const Program& program, ExecutionContext& context,
+                                     Counters& counters);
 
  private:
   struct Place {

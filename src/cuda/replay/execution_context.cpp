@@ -21,7 +21,7 @@ void grow(Allocation& allocation, Memory memory, size_t bytes, Counters& counter
 
 }  // namespace
 
-Lane::Lane(Counters& counters, MemoryBudget& budget)
+ExecutionContext::ExecutionContext(Counters& counters, MemoryBudget& budget)
     : counters_(counters),
       budget_(budget),
       mapped_(Memory::Host, kBufferAlignment + kMailboxBytes, counters) {
@@ -29,17 +29,17 @@ Lane::Lane(Counters& counters, MemoryBudget& budget)
   take_fault();
 }
 
-void Lane::wait() {
+void ExecutionContext::wait() {
   ++counters_.host_waits;
   driver().cuStreamSynchronize(stream());
 }
 
-void Lane::drain() noexcept {
+void ExecutionContext::drain() noexcept {
   driver().cuStreamSynchronize.attempt(stream());
   take_fault();
 }
 
-void Lane::send(uint64_t address, const Tensor& tensor) {
+void ExecutionContext::send(uint64_t address, const Tensor& tensor) {
   if (tensor.bytes() == 0) return;
   if (tensor.memory() == Memory::Device) {
     driver().cuMemcpyDtoDAsync(address, address_of(tensor.data()), tensor.bytes(), stream());
@@ -48,7 +48,7 @@ void Lane::send(uint64_t address, const Tensor& tensor) {
   }
 }
 
-uint64_t Lane::arena(size_t bytes) {
+uint64_t ExecutionContext::arena(size_t bytes) {
   if (bytes > arena_.bytes()) {
     bindings_.clear();
     grow(arena_, Memory::Device, bytes, counters_, &budget_);
@@ -56,37 +56,38 @@ uint64_t Lane::arena(size_t bytes) {
   return arena_.address();
 }
 
-std::byte* Lane::staging(size_t bytes) {
+std::byte* ExecutionContext::staging(size_t bytes) {
   if (bytes > staging_.bytes()) grow(staging_, Memory::Host, bytes, counters_);
   return staging_.data();
 }
 
-bool Lane::take_fault() {
+bool ExecutionContext::take_fault() {
   auto* word = reinterpret_cast<volatile int*>(mapped_.data());
   const bool faulted = *word != 0;
   *word = 0;
   return faulted;
 }
 
-LanePool::Lease LanePool::take() {
+ContextPool::Lease ContextPool::take() {
   std::unique_lock lock(mutex_);
-  returned_.wait(lock, [&] { return !idle_.empty() || lanes_.size() < kMostLanes; });
-  if (idle_.empty()) idle_.push_back(&lanes_.emplace_back(counters_, budget_));
+  returned_.wait(lock, [&] { return !idle_.empty() || contexts_.size() < kMostContexts; });
+  if (idle_.empty()) idle_.push_back(&contexts_.emplace_back(counters_, budget_));
   Lease lease(idle_.back(), {this});
   idle_.pop_back();
   return lease;
 }
 
-void LanePool::trim() {
+void ContextPool::trim() {
   const std::lock_guard lock(mutex_);
-  lanes_.remove_if([&](const Lane& lane) { return std::ranges::count(idle_, &lane) > 0; });
+  contexts_.remove_if(
+      [&](const ExecutionContext& context) { return std::ranges::count(idle_, &context) > 0; });
   idle_.clear();
   returned_.notify_all();
 }
 
-void LanePool::Return::operator()(Lane* lane) const noexcept {
+void ContextPool::Return::operator()(ExecutionContext* context) const noexcept {
   const std::lock_guard lock(pool->mutex_);
-  pool->idle_.push_back(lane);
+  pool->idle_.push_back(context);
   pool->returned_.notify_one();
 }
 

@@ -1,5 +1,5 @@
 // What one call at a time needs to itself: a stream, an arena and staging memory. A session keeps a
-// pool of lanes, which all of its programs share.
+// pool of execution contexts, which all of its programs share.
 #pragma once
 
 #include <condition_variable>
@@ -15,12 +15,12 @@
 
 namespace hotloop::cuda {
 
-class Lane {
+class ExecutionContext {
  public:
   /// The size of the mailbox: mapped host memory that kernels read and write themselves.
   static constexpr size_t kMailboxBytes = 5 << 18;
 
-  Lane(Counters& counters, MemoryBudget& budget);
+  ExecutionContext(Counters& counters, MemoryBudget& budget);
 
   CUstream stream() const { return stream_.get(); }
   void wait();
@@ -58,33 +58,33 @@ class Lane {
 };
 
 /// Safe to use from several threads at once.
-class LanePool {
+class ContextPool {
  public:
-  LanePool(Counters& counters, MemoryBudget& budget) : counters_(counters), budget_(budget) {
-    idle_.reserve(kMostLanes);
+  ContextPool(Counters& counters, MemoryBudget& budget) : counters_(counters), budget_(budget) {
+    idle_.reserve(kMostContexts);
   }
 
   struct Return {
-    LanePool* pool;
-    void operator()(Lane* lane) const noexcept;
+    ContextPool* pool;
+    void operator()(ExecutionContext* context) const noexcept;
   };
-  using Lease = std::unique_ptr<Lane, Return>;
+  using Lease = std::unique_ptr<ExecutionContext, Return>;
 
-  /// The idle lane that was used last, or a new one. Waits if too many are in use.
+  /// The idle execution context that was used last, or a new one. Waits if too many are in use.
   Lease take();
 
-  /// Destroys the lanes that no call is using.
+  /// Destroys the execution contexts that no call is using.
   void trim();
 
  private:
-  static constexpr size_t kMostLanes = 8;
+  static constexpr size_t kMostContexts = 8;
 
   Counters& counters_;
   MemoryBudget& budget_;
   std::mutex mutex_;
   std::condition_variable returned_;
-  std::list<Lane> lanes_;
-  std::vector<Lane*> idle_;
+  std::list<ExecutionContext> contexts_;
+  std::vector<ExecutionContext*> idle_;
 };
 
 }  // namespace hotloop::cuda

@@ -47,8 +47,9 @@ bool is_only_stored(const CompiledProgram& program, BufferId buffer) {
 
 }  // namespace
 
-Ports::Ports(const CompiledProgram& program, const Call& call, Layout& layout, Lane& lane)
-    : runtime_(program.runtime()), lane_(lane) {
+Ports::Ports(const CompiledProgram& program, const Call& call, Layout& layout,
+             ExecutionContext& context)
+    : runtime_(program.runtime()), context_(context) {
   const auto route_of = [&](const Port& port, Memory memory) {
     const DType dtype = program.program().buffers[port.buffer].dtype;
     Route route{{layout.addresses[port.buffer], size_of(dtype)},
@@ -64,7 +65,7 @@ Ports::Ports(const CompiledProgram& program, const Call& call, Layout& layout, L
         layout.room == Room::ToGrow ? layout.bytes[port.buffer] : route.range.bytes;
     if (route.memory == Memory::Host && runtime_.switches.mapping && route.range.bytes > 0 &&
         used + bytes <= limit) {
-      route.mailbox = lane.mailbox() + std::exchange(used, used + align_buffer(bytes));
+      route.mailbox = context.mailbox() + std::exchange(used, used + align_buffer(bytes));
     }
     return route.mailbox != nullptr;
   };
@@ -85,7 +86,7 @@ Ports::Ports(const CompiledProgram& program, const Call& call, Layout& layout, L
   for (const Port& port : outputs) {
     Route& route = outputs_.emplace_back(route_of(port, placement_of(call, outputs_.size())));
     if (route.range.bytes > Device::kSmallResult ||
-        !reserve_mailbox(route, port, Lane::kMailboxBytes)) {
+        !reserve_mailbox(route, port, ExecutionContext::kMailboxBytes)) {
       continue;
     }
     if (route.range.bytes <= kMostDirectBytes && route.range.bytes == layout.bytes[port.buffer] &&
@@ -129,14 +130,14 @@ void Ports::stage(const Route& route, const Tensor& input, CopyTeam::Job& copies
     std::byte* staged;
     size_t sent = 0;
     CUresult status = CUDA_SUCCESS;
-  } state{lane_.staging(staging_bytes_) + *route.staging};
+  } state{context_.staging(staging_bytes_) + *route.staging};
   const auto send_ready = [&](size_t ready) {
     const size_t chunk = std::clamp(state.sent, kSmallestChunk, kLargestChunk);
     const bool is_due = ready - state.sent >= chunk || ready == route.range.bytes;
     if (!is_due || state.status != CUDA_SUCCESS) return;
     state.status = driver().cuMemcpyHtoDAsync.attempt(route.range.address + state.sent,
                                                       state.staged + state.sent, ready - state.sent,
-                                                      lane_.stream());
+                                                      context_.stream());
     state.sent = ready;
   };
   copies.copy(state.staged, static_cast<const std::byte*>(input.data()), route.range.bytes,
@@ -156,7 +157,7 @@ void Ports::send(std::span<const Tensor> inputs, CopyTeam::Job& copies) const {
     } else if (route.staging && !is_pinned(input.data(), bytes)) {
       stage(route, input, copies);
     } else {
-      lane_.send(route.range.address, input);
+      context_.send(route.range.address, input);
     }
     if (route.memory == Memory::Host) runtime_.counters.bytes_in += static_cast<int64_t>(bytes);
   }
@@ -180,11 +181,11 @@ void Ports::start_fetching(std::span<const Tensor> results) const {
     ensure(result.bytes() == bytes && result.memory() == route.memory, "a result fits its port");
     if (bytes == 0) continue;
     if (route.memory == Memory::Device) {
-      driver().cuMemcpyDtoDAsync(address_of(result.data()), address, bytes, lane_.stream());
+      driver().cuMemcpyDtoDAsync(address_of(result.data()), address, bytes, context_.stream());
       continue;
     }
     if (route.mailbox == nullptr) {
-      driver().cuMemcpyDtoHAsync(result.data(), address, bytes, lane_.stream());
+      driver().cuMemcpyDtoHAsync(result.data(), address, bytes, context_.stream());
     }
     runtime_.counters.bytes_out += static_cast<int64_t>(bytes);
   }

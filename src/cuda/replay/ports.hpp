@@ -1,8 +1,9 @@
 // Carries a call's inputs to the device and its results back.
 //
-// Small host tensors pass through the lane's mailbox, which kernels in the graph read and write.
-// The others are copied on the stream, before and after the graph, so no graph names a caller's
-// memory: inputs by way of staging unless they are pinned, results straight into their own memory.
+// Small host tensors pass through the execution context's mailbox, which kernels in the graph read
+// and write. The others are copied on the stream, before and after the graph, so no graph names a
+// caller's memory: inputs by way of staging unless they are pinned, results straight into their own
+// memory.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +21,8 @@ class Ports {
  public:
   /// Serves every call with the sizes and the kinds of memory of this one. It may move the
   /// smallest outputs of `layout` into the mailbox.
-  Ports(const CompiledProgram& program, const Call& call, Layout& layout, Lane& lane);
+  Ports(const CompiledProgram& program, const Call& call, Layout& layout,
+        ExecutionContext& context);
 
   /// What must run before and after the program's own tasks.
   std::vector<Task> first_tasks() const;
@@ -37,7 +39,7 @@ class Ports {
   /// Starts the copies into the results.
   void start_fetching(std::span<const Tensor> results) const;
 
-  /// Completes the results, once the lane has been waited for.
+  /// Completes the results, once the execution context has been waited for.
   void finish_fetching(std::span<const Tensor> results) const;
 
  private:
@@ -58,7 +60,7 @@ class Ports {
   static std::vector<Task> copy_tasks(const std::vector<Route>& routes, bool inward);
 
   Runtime& runtime_;
-  Lane& lane_;
+  ExecutionContext& context_;
   std::vector<Route> inputs_;
   std::vector<Route> outputs_;
   size_t staging_bytes_ = 0;

@@ -26,7 +26,7 @@ struct Runtime {
   MemoryBudget budget{options.gpu_memory_limit};
   ConstantStore constants{budget};
   CopyTeam copiers{options.threads};
-  LanePool lanes{counters, budget};  ///< Last, since its graphs use what the others own.
+  ContextPool contexts{counters, budget};  ///< Last, since its graphs use what the others own.
 };
 
 }  // namespace hotloop::cuda

@@ -6,7 +6,7 @@ namespace hotloop::cuda {
 namespace {
 
 constexpr double kMostSlowdown = 1.3;
-constexpr size_t kMostPrecedents = 32;
+constexpr size_t kMostRemembered = 32;
 
 /// What any kernel takes to start and to drain.
 constexpr double kLeastCycles = 3000;
@@ -24,7 +24,7 @@ double cycles_with(const std::vector<Choice>& choices, const CompiledProgram& pr
 
 }  // namespace
 
-std::vector<Choice> Precedents::choose(const CompiledProgram& program, Symbols symbols) {
+std::vector<Choice> ChoiceHistory::choose(const CompiledProgram& program, Symbols symbols) {
   std::vector<Choice> best(program.steps().size());
   const std::lock_guard lock(mutex_);
   for (const CompiledStep& step : program.steps()) {
@@ -35,7 +35,7 @@ std::vector<Choice> Precedents::choose(const CompiledProgram& program, Symbols s
   for (const std::vector<Choice>& choices : earlier_) {
     if (cycles_with(choices, program, symbols, fixed_cycles_) <= limit) return choices;
   }
-  if (earlier_.size() == kMostPrecedents) return best;
+  if (earlier_.size() == kMostRemembered) return best;
   for (size_t step = 0; step < best.size(); ++step) {
     if (const auto& own = program.steps()[step].own) best[step].variant = own->lasting(symbols);
   }

@@ -14,7 +14,7 @@ namespace hotloop::cuda {
 class CompiledProgram;
 
 /// Safe to use from several threads at once.
-class Precedents {
+class ChoiceHistory {
  public:
   /// For each step, the choice of the earliest size that suits this one. So a size gets the same
   /// kernels, and gives the same bits, however often it is bound.

@@ -23,7 +23,7 @@ struct Row {
 
 /// What each step's first run adds to the graph of all that precedes it. Unlike its time alone,
 /// this sees the true state of the L2 cache and the true overlap with its neighbours.
-void time_in_place(const Rehearsal& rehearsal, std::span<const Task> tasks, Arrangement arrangement,
+void time_in_place(const TrialRun& trial, std::span<const Task> tasks, Arrangement arrangement,
                    double total, std::map<size_t, Row>& rows) {
   const auto runs =
       static_cast<size_t>(kInPlaceBudget / (total + 1) / static_cast<double>(rows.size()));
@@ -31,7 +31,7 @@ void time_in_place(const Rehearsal& rehearsal, std::span<const Task> tasks, Arra
   std::map<size_t, double> prefixes{{0, 0}};
   const auto time_of_first = [&](size_t count) {
     if (!prefixes.contains(count))
-      prefixes[count] = rehearsal.time(tasks.first(count), arrangement, runs);
+      prefixes[count] = trial.time(tasks.first(count), arrangement, runs);
     return prefixes[count];
   };
   for (auto& [step, row] : rows)
@@ -51,13 +51,13 @@ struct Runs {
 };
 
 Runs time_each_step(const CompiledProgram& program, Symbols symbols, const Choices& choices,
-                    const Rehearsal& rehearsal) {
+                    const TrialRun& trial) {
   const bool is_too_long = program.is_too_long(symbols);
   Runs runs;
   program.for_each_run(symbols, [&](size_t step, Symbols current) {
     Row& row = runs.rows.try_emplace(step, Row{runs.tasks.size()}).first->second;
     if (++row.runs > 1 && is_too_long) return;
-    runs.tasks.push_back(program.task(step, current, choices.steps[step], rehearsal.layout()));
+    runs.tasks.push_back(program.task(step, current, choices.steps[step], trial.layout()));
   });
   program.runtime().jit.load(runs.tasks);
 
@@ -65,19 +65,20 @@ Runs time_each_step(const CompiledProgram& program, Symbols symbols, const Choic
   size_t next = 0;
   for (auto& [step, row] : runs.rows) {
     allow_interrupt();
-    while (next < row.task) rehearsal.start(runs.tasks[next++]);
-    row.alone = rehearsal.time_alone(runs.tasks[row.task]);
+    while (next < row.task) trial.start(runs.tasks[next++]);
+    row.alone = trial.time_alone(runs.tasks[row.task]);
   }
   return runs;
 }
 
 }  // namespace
 
-void profile(const CompiledProgram& program, const Call& call, const Choices& choices, Lane& lane) {
+void profile(const CompiledProgram& program, const Call& call, const Choices& choices,
+             ExecutionContext& context) {
   if (program.is_too_long(call.symbols)) return;
-  const Rehearsal rehearsal(program, call, program.workspace_bytes(call.symbols, choices.steps),
-                            lane);
-  Runs runs = time_each_step(program, call.symbols, choices, rehearsal);
+  const TrialRun trial(program, call, program.workspace_bytes(call.symbols, choices.steps),
+                       context);
+  Runs runs = time_each_step(program, call.symbols, choices, trial);
   const std::vector<Task>& tasks = runs.tasks;
   std::map<size_t, Row>& rows = runs.rows;
   if (tasks.empty()) return;
@@ -85,11 +86,11 @@ void profile(const CompiledProgram& program, const Call& call, const Choices& ch
   double sum = 0;
   for (const auto& [step, row] : rows) sum += row.alone * static_cast<double>(row.runs);
   const auto time_with = [&](Arrangement arrangement) {
-    return rehearsal.latency(tasks, arrangement, static_cast<size_t>(5e4 / (sum + 1)));
+    return trial.latency(tasks, arrangement, static_cast<size_t>(5e4 / (sum + 1)));
   };
   const Arrangement chosen = choices.arrangement;
   const double total = time_with(chosen);
-  time_in_place(rehearsal, tasks, chosen, total, rows);
+  time_in_place(trial, tasks, chosen, total, rows);
 
   std::string text = fmt::format(
       "graph of {} tasks: {:.1f} us; no-branches {:.1f}, no-overlap {:.1f}, no-carveout {:.1f}; "
@@ -98,23 +99,23 @@ void profile(const CompiledProgram& program, const Call& call, const Choices& ch
       tasks.size(), total, time_with({false, chosen.overlap, chosen.carveout}),
       time_with({chosen.branches, false, chosen.carveout}),
       time_with({chosen.branches, chosen.overlap, false}), sum,
-      static_cast<double>(rehearsal.layout().arena.bytes) / 1e6);
+      static_cast<double>(trial.layout().arena.bytes) / 1e6);
   for (const auto& [step, row] : rows) {
     text += fmt::format("{:4} {:5} {:9.2f} {:>9} {:>8}  {} | {}\n", step, row.runs, row.alone,
                         row.in_place ? fmt::format("{:.2f}", *row.in_place) : "-",
                         str(choices.steps[step]), str(tasks[row.task]),
                         summary_of(program.steps()[step].step->origins));
   }
-  rehearsal.report(text + "\n");
+  trial.report(text + "\n");
 }
 
-ProgramCost cost_of(const CompiledProgram& program, const Call& call, Lane& lane) {
+ProgramCost cost_of(const CompiledProgram& program, const Call& call, ExecutionContext& context) {
   const Choices choices = choose(program, call.symbols);
-  const Rehearsal rehearsal(program, call, program.workspace_bytes(call.symbols, choices.steps),
-                            lane);
-  const Runs runs = time_each_step(program, call.symbols, choices, rehearsal);
+  const TrialRun trial(program, call, program.workspace_bytes(call.symbols, choices.steps),
+                       context);
+  const Runs runs = time_each_step(program, call.symbols, choices, trial);
   ProgramCost cost{.weight_bytes = weight_bytes_of(program.program(), call.symbols),
-                   .arena_bytes = static_cast<int64_t>(rehearsal.layout().arena.bytes)};
+                   .arena_bytes = static_cast<int64_t>(trial.layout().arena.bytes)};
   for (const auto& [index, row] : runs.rows) {
     if (runs.tasks[row.task].operations.empty()) continue;
     StepCost step = work_of(program.program(), *program.steps()[index].step, call.symbols);
@@ -126,16 +127,16 @@ ProgramCost cost_of(const CompiledProgram& program, const Call& call, Lane& lane
   return cost;
 }
 
-void run_traced(const Operation& operation, const Step& step, Lane& lane) {
+void run_traced(const Operation& operation, const Step& step, ExecutionContext& context) {
   OwnedEvent before;
   OwnedEvent after;
   driver().cuEventCreate(before.receive(), CU_EVENT_DEFAULT);
   driver().cuEventCreate(after.receive(), CU_EVENT_DEFAULT);
   const trace::Clock::time_point start = trace::Clock::now();
-  driver().cuEventRecord(before.get(), lane.stream());
-  enqueue(operation, lane.stream());
-  driver().cuEventRecord(after.get(), lane.stream());
-  lane.wait();
+  driver().cuEventRecord(before.get(), context.stream());
+  enqueue(operation, context.stream());
+  driver().cuEventRecord(after.get(), context.stream());
+  context.wait();
   float milliseconds = 0;
   driver().cuEventElapsedTime(&milliseconds, before.get(), after.get());
   const auto length = std::chrono::nanoseconds(static_cast<int64_t>(milliseconds * 1e6));

@@ -56,12 +56,12 @@ bool outlives(const CompiledProgram& program, size_t step, BufferId buffer) {
 }  // namespace
 
 ResultCheck::ResultCheck(const CompiledProgram& program, size_t step, const Task& reference,
-                         const Rehearsal& rehearsal, Lane& lane)
-    : program_(program), step_(step), rehearsal_(rehearsal), lane_(lane) {
+                         const TrialRun& trial, ExecutionContext& context)
+    : program_(program), step_(step), trial_(trial), context_(context) {
   const Accesses& accesses = program.steps()[step].accesses;
   size_t bytes = 0;
   for (const BufferId buffer : accesses.writes) {
-    const Range range = rehearsal.layout().range_of(buffer);
+    const Range range = trial.layout().range_of(buffer);
     if (range.bytes == 0) continue;
     targets_.push_back({buffer, range, bytes, contains(accesses.reads, buffer)});
     bytes += align_buffer(range.bytes);
@@ -75,7 +75,7 @@ ResultCheck::ResultCheck(const CompiledProgram& program, size_t step, const Task
   const auto copy_to = [&](uint64_t copies) {
     for (const Target& target : targets_) {
       driver().cuMemcpyDtoDAsync(copies + target.offset, target.range.address, target.range.bytes,
-                                 lane.stream());
+                                 context.stream());
     }
   };
   copy_to(saved_);
@@ -86,18 +86,18 @@ ResultCheck::ResultCheck(const CompiledProgram& program, size_t step, const Task
 void ResultCheck::restore() {
   for (const Target& target : targets_) {
     driver().cuMemcpyDtoDAsync(target.range.address, saved_ + target.offset, target.range.bytes,
-                               lane_.stream());
+                               context_.stream());
   }
 }
 
 /// Poisons what the step only writes, or a kernel that wrote nothing could pass on old results.
 void ResultCheck::run_afresh(const Task& task) {
   restore();
-  poison(rehearsal_.layout().workspaces[step_], lane_);
+  poison(trial_.layout().workspaces[step_], context_);
   for (const Target& target : targets_) {
-    if (!target.is_read) poison(target.range, lane_);
+    if (!target.is_read) poison(target.range, context_);
   }
-  rehearsal_.start(task);
+  trial_.start(task);
 }
 
 double ResultCheck::relative_error(const Target& target) {
@@ -112,11 +112,11 @@ double ResultCheck::relative_error(const Target& target) {
                               encoding_of(dtype)};
   Task task{{runtime_kernel("compare_results", {blocks, 1, 1}, kThreads, comparison)}};
   program_.runtime().jit.load({&task, 1});
-  rehearsal_.start(task);
+  trial_.start(task);
 
   std::vector<Sums> parts(size_t{blocks} * kThreads);
-  driver().cuMemcpyDtoHAsync(parts.data(), sums_, parts.size() * sizeof(Sums), lane_.stream());
-  lane_.wait();
+  driver().cuMemcpyDtoHAsync(parts.data(), sums_, parts.size() * sizeof(Sums), context_.stream());
+  context_.wait();
   Sums total{};
   for (const Sums& part : parts) total = {total.error + part.error, total.size + part.size};
   return total.error == 0 ? 0 : std::sqrt(total.error / total.size);

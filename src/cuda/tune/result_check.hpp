@@ -11,7 +11,7 @@ class ResultCheck {
  public:
   /// Saves all that the step will overwrite, then runs `reference`.
   ResultCheck(const CompiledProgram& program, size_t step, const Task& reference,
-              const Rehearsal& rehearsal, Lane& lane);
+              const TrialRun& trial, ExecutionContext& context);
 
   /// Runs the candidate from the saved state. Throws an Error that says how its results differ, if
   /// by more than rounding explains.
@@ -33,8 +33,8 @@ class ResultCheck {
 
   const CompiledProgram& program_;
   size_t step_;
-  const Rehearsal& rehearsal_;
-  Lane& lane_;
+  const TrialRun& trial_;
+  ExecutionContext& context_;
   std::vector<Target> targets_;
   Allocation scratch_;
   uint64_t saved_ = 0;

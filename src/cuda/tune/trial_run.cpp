@@ -14,38 +14,38 @@ constexpr size_t kMostRuns = 31;
 
 }  // namespace
 
-Rehearsal::Rehearsal(const CompiledProgram& program, const Call& call,
-                     std::span<const size_t> workspace_bytes, Lane& lane)
+TrialRun::TrialRun(const CompiledProgram& program, const Call& call,
+                   std::span<const size_t> workspace_bytes, ExecutionContext& context)
     : program_(program),
       runtime_(program.runtime()),
-      lane_(lane),
-      layout_(program.lay_out(call.symbols, workspace_bytes, lane)),
+      context_(context),
+      layout_(program.lay_out(call.symbols, workspace_bytes, context)),
       events_(kMostRuns + 1) {
   for (OwnedEvent& event : events_) driver().cuEventCreate(event.receive(), CU_EVENT_DEFAULT);
   for (size_t input = 0; input < program.program().inputs.size(); ++input) {
-    lane.send(layout_.addresses[program.program().inputs[input].buffer], call.inputs[input]);
+    context.send(layout_.addresses[program.program().inputs[input].buffer], call.inputs[input]);
   }
 }
 
-Task Rehearsal::task(size_t step, Symbols symbols, Choice choice) const {
+Task TrialRun::task(size_t step, Symbols symbols, Choice choice) const {
   Task task = program_.task(step, symbols, choice, layout_);
   runtime_.jit.load({&task, 1});
   return task;
 }
 
-void Rehearsal::start(const Task& task) const {
-  for (const Operation& operation : task.operations) enqueue(operation, lane_.stream());
+void TrialRun::start(const Task& task) const {
+  for (const Operation& operation : task.operations) enqueue(operation, context_.stream());
 }
 
-double Rehearsal::time(std::span<const Task> tasks, Arrangement arrangement, size_t runs) const {
+double TrialRun::time(std::span<const Task> tasks, Arrangement arrangement, size_t runs) const {
   runs = std::clamp<size_t>(runs, 1, kMostRuns);
-  const Graph graph(tasks, arrangement, runtime_.facts, lane_.stream());
+  const Graph graph(tasks, arrangement, runtime_.facts, context_.stream());
   // Nothing waits between the launches, so the GPU does not idle. The first is not measured.
   for (size_t run = 0; run <= runs; ++run) {
-    graph.launch(lane_.stream());
-    driver().cuEventRecord(events_[run].get(), lane_.stream());
+    graph.launch(context_.stream());
+    driver().cuEventRecord(events_[run].get(), context_.stream());
   }
-  lane_.wait();
+  context_.wait();
   std::vector<float> milliseconds(runs);
   for (size_t run = 0; run < runs; ++run) {
     driver().cuEventElapsedTime(&milliseconds[run], events_[run].get(), events_[run + 1].get());
@@ -53,13 +53,13 @@ double Rehearsal::time(std::span<const Task> tasks, Arrangement arrangement, siz
   return 1e3 * median_of({milliseconds.begin(), milliseconds.end()});
 }
 
-double Rehearsal::latency(std::span<const Task> tasks, Arrangement arrangement, size_t runs) const {
+double TrialRun::latency(std::span<const Task> tasks, Arrangement arrangement, size_t runs) const {
   using Clock = std::chrono::steady_clock;
-  const Graph graph(tasks, arrangement, runtime_.facts, lane_.stream());
+  const Graph graph(tasks, arrangement, runtime_.facts, context_.stream());
   const auto call = [&] {
     const auto start = Clock::now();
-    graph.launch(lane_.stream());
-    lane_.wait();
+    graph.launch(context_.stream());
+    context_.wait();
     return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
   };
   call();
@@ -68,7 +68,7 @@ double Rehearsal::latency(std::span<const Task> tasks, Arrangement arrangement, 
   return median_of(std::move(microseconds));
 }
 
-double Rehearsal::time_alone(const Task& task) const {
+double TrialRun::time_alone(const Task& task) const {
   constexpr double kSteadyMicroseconds = 300;
   constexpr double kMostRepeats = 32;
   Arrangement chain = runtime_.switches.arrangement;
@@ -80,7 +80,7 @@ double Rehearsal::time_alone(const Task& task) const {
   return time(std::vector<Task>(repeats, task), chain, 5) / static_cast<double>(repeats);
 }
 
-void Rehearsal::report(std::string_view text) const {
+void TrialRun::report(std::string_view text) const {
   const std::string& file = runtime_.switches.profile_file;
   if (!file.empty()) std::ofstream(file, std::ios::app) << text;
 }

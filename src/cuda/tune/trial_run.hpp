@@ -9,14 +9,14 @@
 
 namespace hotloop::cuda {
 
-class Rehearsal {
+class TrialRun {
  public:
   /// Sends the inputs. Each step gets the workspace given.
-  Rehearsal(const CompiledProgram& program, const Call& call,
-            std::span<const size_t> workspace_bytes, Lane& lane);
-  Rehearsal(const Rehearsal&) = delete;
-  Rehearsal& operator=(const Rehearsal&) = delete;
-  ~Rehearsal() { lane_.drain(); }
+  TrialRun(const CompiledProgram& program, const Call& call,
+           std::span<const size_t> workspace_bytes, ExecutionContext& context);
+  TrialRun(const TrialRun&) = delete;
+  TrialRun& operator=(const TrialRun&) = delete;
+  ~TrialRun() { context_.drain(); }
 
   const Layout& layout() const { return layout_; }
 
@@ -41,7 +41,7 @@ class Rehearsal {
  private:
   const CompiledProgram& program_;
   Runtime& runtime_;
-  Lane& lane_;
+  ExecutionContext& context_;
   Layout layout_;
   std::vector<OwnedEvent> events_;
 };

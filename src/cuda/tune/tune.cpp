@@ -78,14 +78,14 @@ std::vector<size_t> largest_workspaces(const CompiledProgram& program, Symbols s
 
 class Tuner {
  public:
-  Tuner(const CompiledProgram& program, const Call& call, Lane& lane)
+  Tuner(const CompiledProgram& program, const Call& call, ExecutionContext& context)
       : program_(program),
         runtime_(program.runtime()),
         symbols_(call.symbols),
         progress_(call.progress),
-        lane_(lane),
+        context_(context),
         races_(races_of(program, symbols_)),
-        rehearsal_(program, call, largest_workspaces(program, symbols_, races_), lane),
+        trial_(program, call, largest_workspaces(program, symbols_, races_), context),
         choices_{std::vector<Choice>(program.steps().size()), runtime_.switches.arrangement} {}
 
   Choices run() {
@@ -94,7 +94,7 @@ class Tuner {
     run_heats();
     const double heats = seconds();
     if (!program_.is_too_long(symbols_)) run_finals();
-    rehearsal_.report(
+    trial_.report(
         fmt::format("tuned {} kinds of step: compiled by {:.1f} s, timed alone by {:.1f} s, done "
                     "by {:.1f} s\n\n",
                     races_.size(), compiled, heats, seconds()));
@@ -121,8 +121,7 @@ class Tuner {
     std::set<Digest> sources;
     for (Race& race : races_) {
       for (Candidate& candidate : race.candidates) {
-        candidate.task =
-            program_.task(race.steps[0], symbols_, candidate.choice, rehearsal_.layout());
+        candidate.task = program_.task(race.steps[0], symbols_, candidate.choice, trial_.layout());
         waiting.push_back(&candidate);
       }
     }
@@ -130,7 +129,7 @@ class Tuner {
                              [](const Candidate* candidate) { return candidate->choice.variant; });
     for (size_t step = 0; step < program_.steps().size(); ++step) {
       if (program_.steps()[step].own)
-        batch.push_back(program_.task(step, symbols_, {}, rehearsal_.layout()));
+        batch.push_back(program_.task(step, symbols_, {}, trial_.layout()));
     }
     for (auto next = waiting.begin(); next != waiting.end() && seconds() < kCompilingEnds;
          batch.clear()) {
@@ -157,12 +156,12 @@ class Tuner {
     for (Race& race : races_) by_step[race.steps[0]] = &race;
     program_.for_each_run(symbols_, [&](size_t step, Symbols symbols) {
       if (by_step.empty()) return;
-      const Task reference = rehearsal_.task(step, symbols, {});
+      const Task reference = trial_.task(step, symbols, {});
       if (const auto race = by_step.extract(step); race && seconds() < kHeatsEnd) {
         announce("timing each alone", races_.size() - by_step.size(), races_.size());
         run_heat(*race.mapped(), reference);
       }
-      rehearsal_.start(reference);
+      trial_.start(reference);
     });
   }
 
@@ -171,7 +170,7 @@ class Tuner {
     std::string text =
         fmt::format("race of step {} and {} like it | {}\n", step, race.steps.size() - 1,
                     summary_of(program_.steps()[step].step->origins));
-    ResultCheck check(program_, step, reference, rehearsal_, lane_);
+    ResultCheck check(program_, step, reference, trial_, context_);
     for (Candidate& candidate : race.candidates) {
       if (!candidate.compiled || candidate.task.operations.empty()) continue;
       const std::string name =
@@ -179,18 +178,19 @@ class Tuner {
       try {
         runtime_.jit.load({&candidate.task, 1});
         check.verify(candidate.task);
-        candidate.alone = rehearsal_.time_alone(candidate.task);
+        candidate.alone = trial_.time_alone(candidate.task);
         text += fmt::format("  {:9.2f} us  {}\n", candidate.alone, name);
       } catch (const Error& error) {
-        const bool is_fatal = driver().cuStreamSynchronize.attempt(lane_.stream()) != CUDA_SUCCESS;
+        const bool is_fatal =
+            driver().cuStreamSynchronize.attempt(context_.stream()) != CUDA_SUCCESS;
         if (is_fatal || runtime_.switches.strict)
           fail<DeviceError>("{}{}: {}", text, name, error.what());
         text += fmt::format("    rejected    {}: {}\n", name, error.what());
       }
     }
     check.restore();
-    lane_.wait();
-    rehearsal_.report(text);
+    context_.wait();
+    trial_.report(text);
 
     std::ranges::stable_sort(race.candidates, {}, &Candidate::alone);
     race.has_run = std::isfinite(race.candidates[0].alone);
@@ -211,15 +211,15 @@ class Tuner {
     program_.for_each_run(symbols_, [&](size_t step, Symbols symbols) {
       const Choice choice = choices_.steps[step];
       if (next == tasks_.size()) {
-        tasks_.push_back(rehearsal_.task(step, symbols, choice));
+        tasks_.push_back(trial_.task(step, symbols, choice));
         task_choices_.push_back(choice);
       } else if (std::exchange(task_choices_[next], choice) != choice) {
-        tasks_[next] = rehearsal_.task(step, symbols, choice);
+        tasks_[next] = trial_.task(step, symbols, choice);
       }
       ++next;
     });
     const auto runs = static_cast<size_t>(std::clamp(6000 / latest_, 3.0, 31.0));
-    latest_ = std::max(rehearsal_.latency(tasks_, choices_.arrangement, runs), 1.0);
+    latest_ = std::max(trial_.latency(tasks_, choices_.arrangement, runs), 1.0);
     return latest_;
   }
 
@@ -273,7 +273,7 @@ class Tuner {
     }
     race_arrangements();
     const auto [branches, overlap, carveout] = choices_.arrangement;
-    rehearsal_.report(fmt::format(
+    trial_.report(fmt::format(
         "graph: {:.1f} us with the fastest alone, {:.1f} with the fastest in place, {:.1f} with "
         "first variants; branches {}, overlap {}, carveout {}\n",
         after_heats, time_graph(), with_first_variants, branches, overlap, carveout));
@@ -284,9 +284,9 @@ class Tuner {
   Runtime& runtime_;
   Symbols symbols_;
   const Progress* progress_;
-  Lane& lane_;
+  ExecutionContext& context_;
   std::vector<Race> races_;
-  Rehearsal rehearsal_;
+  TrialRun trial_;
   Choices choices_;
 
   std::vector<Task> tasks_;  ///< The graph that was timed last, and what each task was made with.
@@ -296,8 +296,8 @@ class Tuner {
 
 }  // namespace
 
-void tune(const CompiledProgram& program, const Call& call, Lane& lane) {
-  store_choices(program, call.symbols, Tuner(program, call, lane).run());
+void tune(const CompiledProgram& program, const Call& call, ExecutionContext& context) {
+  store_choices(program, call.symbols, Tuner(program, call, context).run());
 }
 
 }  // namespace hotloop::cuda

@@ -10,6 +10,6 @@
 namespace hotloop::cuda {
 
 /// Stores the winners where `choose` finds them. Candidates that there is no time for are left out.
-void tune(const CompiledProgram& program, const Call& call, Lane& lane);
+void tune(const CompiledProgram& program, const Call& call, ExecutionContext& context);
 
 }  // namespace hotloop::cuda

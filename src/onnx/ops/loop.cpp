@@ -12,7 +12,7 @@
 namespace hotloop::onnx {
 namespace {
 
-/// A back end may lay out every iteration of a counted loop, so very long ones are steered.
+/// A back end may lay out every iteration of a counted loop, so the host runs very long ones.
 constexpr int64_t kMostUnrolledNodes = int64_t{1} << 20;
 
 /// A Loop's own inputs come before its states, and so do its body's.

@@ -1,4 +1,4 @@
-// Loop and Scan. Each becomes a counted loop if it can, and is otherwise steered by the host.
+// Loop and Scan. Each becomes a counted loop if it can, and is otherwise run by the host.
 #pragma once
 
 #include "onnx/context.hpp"

@@ -134,15 +134,15 @@ class Finisher {
   }
 
   /// Walks backwards, so that it knows what is read before it meets the writer.
-  std::vector<Step> finish(std::vector<DraftStep>& drafts) {
+  std::vector<Step> finish(std::vector<LogicalStep>& logicals) {
     std::vector<Step> steps;
-    for (auto draft = drafts.rbegin(); draft != drafts.rend(); ++draft) {
-      Step& step = draft->step;
+    for (auto logical = logicals.rbegin(); logical != logicals.rend(); ++logical) {
+      Step& step = logical->step;
       if (auto* loop = std::get_if<LoopStep>(&step.work)) {
-        keep_states(draft->body);
-        loop->body = finish(draft->body);
+        keep_states(logical->body);
+        loop->body = finish(logical->body);
       }
-      if (Kernel* kernel = kernel_of(step)) *kernel = addressed(draft->draft);
+      if (Kernel* kernel = kernel_of(step)) *kernel = addressed(logical->logical);
       const Accesses accesses = accesses_of(step);
       if (std::ranges::none_of(accesses.writes, [&](BufferId id) { return needed_[id]; })) continue;
       for (const BufferId id : accesses.reads) needed_[id] = true;
@@ -165,18 +165,18 @@ class Finisher {
 
  private:
   /// A state is read earlier in the body than it is written.
-  void keep_states(const std::vector<DraftStep>& body) {
-    for (const DraftStep& step : body) {
-      for (const DraftStore& store : step.draft.stores) {
-        if (store.coverage == DraftStore::Coverage::NextState) needed_[store.storage] = true;
+  void keep_states(const std::vector<LogicalStep>& body) {
+    for (const LogicalStep& step : body) {
+      for (const LogicalStore& store : step.logical.stores) {
+        if (store.coverage == LogicalStore::Coverage::NextState) needed_[store.storage] = true;
       }
     }
   }
 
-  Kernel addressed(const Draft& draft) const {
-    const std::vector<Operation>& operations = draft.operations();
+  Kernel addressed(const LogicalKernel& logical) const {
+    const std::vector<Operation>& operations = logical.operations();
     std::vector<bool> live(operations.size());
-    for (const DraftStore& store : draft.stores) {
+    for (const LogicalStore& store : logical.stores) {
       if (needed_[store.storage]) live[store.value] = true;
     }
     for (size_t position = operations.size(); position-- > 0;) {
@@ -184,7 +184,7 @@ class Finisher {
       for (const size_t operand : operations[position].instruction.operands) live[operand] = true;
     }
 
-    Kernel kernel{draft.outer, draft.inner};
+    Kernel kernel{logical.outer, logical.inner};
     std::vector<size_t> moved(operations.size());
     for (size_t position = 0; position < operations.size(); ++position) {
       if (!live[position]) continue;
@@ -205,7 +205,7 @@ class Finisher {
       moved[position] = kernel.instructions.size();
       kernel.instructions.push_back(std::move(instruction));
     }
-    for (const DraftStore& store : draft.stores) {
+    for (const LogicalStore& store : logical.stores) {
       if (!needed_[store.storage]) continue;
       kernel.stores.push_back({store.storage,
                                offset_at(store.coordinates, storages_[store.storage].strides),
@@ -220,7 +220,7 @@ class Finisher {
 
 }  // namespace
 
-void finish(std::vector<DraftStep> steps, std::vector<Storage> storages, Program& program) {
+void finish(std::vector<LogicalStep> steps, std::vector<Storage> storages, Program& program) {
   Finisher finisher(storages);
   program.steps = finisher.finish(steps);
   for (BufferId id = 0; id < storages.size(); ++id) {

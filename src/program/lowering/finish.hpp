@@ -1,5 +1,5 @@
-// From drafts to a program: drops what nothing reads, turns coordinates into offsets, puts each
-// kernel's axes in the order of its memory, and evaluates the constants.
+// From logical kernels to a program: drops what nothing reads, turns coordinates into offsets, puts
+// each kernel's axes in the order of its memory, and evaluates the constants.
 #pragma once
 
 #include "program/lowering/logical_kernel.hpp"
@@ -7,7 +7,7 @@
 namespace hotloop::lowering {
 
 /// Fills in the program's buffers and steps.
-void finish(std::vector<DraftStep> steps, std::vector<Storage> storages, Program& program);
+void finish(std::vector<LogicalStep> steps, std::vector<Storage> storages, Program& program);
 
 /// Whether some size, offset or coordinate may not fit in 31 bits. It records guards.
 bool needs_wide_indices(const Program& program);

@@ -53,29 +53,29 @@ size_t Inliner::compute(const Value& x, const Shape& coordinates) {
   if (x.as<Concat>() != nullptr) return selected_part(x, coordinates);
   std::vector<size_t> operands;
   for (const Value& operand : x.node().operands) operands.push_back(element(operand, coordinates));
-  return draft_.add_map(std::get<Map>(x.node().primitive).op, x.dtype(), std::move(operands));
+  return logical_.add_map(std::get<Map>(x.node().primitive).op, x.dtype(), std::move(operands));
 }
 
 size_t Inliner::literal(Scalar value) {
-  return draft_.add({{.kind = Kind::Literal, .dtype = value.dtype, .bits = value.bits}});
+  return logical_.add({{.kind = Kind::Literal, .dtype = value.dtype, .bits = value.bits}});
 }
 
 size_t Inliner::index(const Dim& value) {
   if (value.is_constant()) return literal({DType::Int64, static_cast<uint64_t>(value.constant())});
-  return draft_.add({{.kind = Kind::Index,
-                      .dtype = DType::Int64,
-                      .operands = gathered_in({value}),
-                      .index = value}});
+  return logical_.add({{.kind = Kind::Index,
+                        .dtype = DType::Int64,
+                        .operands = gathered_in({value}),
+                        .index = value}});
 }
 
 size_t Inliner::load(const Value& x, const Shape& coordinates) {
   const Placement& placement = stock_.placements.at(x);
-  const size_t loaded = draft_.add({{.kind = Kind::Load,
-                                     .dtype = stock_.storages[placement.storage].dtype,
-                                     .operands = gathered_in(coordinates),
-                                     .buffer = placement.storage},
-                                    placement.at(coordinates)});
-  return draft_.add_cast(loaded, x.dtype());
+  const size_t loaded = logical_.add({{.kind = Kind::Load,
+                                       .dtype = stock_.storages[placement.storage].dtype,
+                                       .operands = gathered_in(coordinates),
+                                       .buffer = placement.storage},
+                                      placement.at(coordinates)});
+  return logical_.add_cast(loaded, x.dtype());
 }
 
 size_t Inliner::reindexed(const Value& x, const Shape& coordinates) {
@@ -92,11 +92,11 @@ size_t Inliner::reindexed(const Value& x, const Shape& coordinates) {
     }));
   }
   size_t value = element(x.operand(0), source);
-  // An index into an axis of one element steers nothing, but must still be checked.
+  // An index into an axis of one element selects nothing, but must still be checked.
   for (const size_t position : indices) {
     if (std::ranges::count(gathered_in(source), position) != 0) continue;
-    const size_t always = draft_.add_map(ScalarOp::Equal, DType::Bool, {position, position});
-    value = draft_.add_map(ScalarOp::Select, x.dtype(), {always, value, value});
+    const size_t always = logical_.add_map(ScalarOp::Equal, DType::Bool, {position, position});
+    value = logical_.add_map(ScalarOp::Select, x.dtype(), {always, value, value});
   }
   return value;
 }
@@ -110,7 +110,7 @@ size_t Inliner::unrolled(const Value& x, Shape coordinates) {
     const Shape along = unflatten_index(term, sizes);
     for (size_t axis = 0; axis < sizes.size(); ++axis) coordinates[reduce.axes[axis]] = along[axis];
     const size_t value = element(x.operand(0), coordinates);
-    total = total ? draft_.add_map(reduce.combine, x.dtype(), {*total, value}) : value;
+    total = total ? logical_.add_map(reduce.combine, x.dtype(), {*total, value}) : value;
   }
   return total ? *total : literal(identity_of(reduce.combine, x.dtype()));
 }
@@ -128,8 +128,8 @@ size_t Inliner::selected_part(const Value& x, Shape coordinates) {
     coordinates[axis] = min(max(along, 0), size - 1);
     const size_t here = element(part, coordinates);
     if (value) {
-      const size_t before = draft_.add_map(ScalarOp::Less, DType::Bool, {index(along), index(0)});
-      value = draft_.add_map(ScalarOp::Select, x.dtype(), {before, *value, here});
+      const size_t before = logical_.add_map(ScalarOp::Less, DType::Bool, {index(along), index(0)});
+      value = logical_.add_map(ScalarOp::Select, x.dtype(), {before, *value, here});
     } else {
       value = here;
     }

@@ -17,11 +17,11 @@ struct Stock {
   BufferId add(Storage storage);
 };
 
-/// Each method returns the position in the draft of the operation that gives the element.
+/// Each method returns the position in the logical kernel of the operation that gives the element.
 class Inliner {
  public:
-  Inliner(Draft& draft, Stock& stock, const Roles& roles)
-      : draft_(draft), stock_(stock), roles_(roles) {}
+  Inliner(LogicalKernel& logical, Stock& stock, const Roles& roles)
+      : logical_(logical), stock_(stock), roles_(roles) {}
 
   /// Loads the element if `x` is in memory, and computes it otherwise.
   size_t element(const ir::Value& x, const ir::Shape& coordinates);
@@ -38,7 +38,7 @@ class Inliner {
   size_t selected_part(const ir::Value& x, ir::Shape coordinates);
   void place_constant(const ir::Value& x, const ir::Shape& coordinates);
 
-  Draft& draft_;
+  LogicalKernel& logical_;
   Stock& stock_;
   const Roles& roles_;
   std::unordered_map<uint64_t, size_t> known_;

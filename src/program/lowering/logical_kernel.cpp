@@ -30,7 +30,7 @@ Shape Placement::at(const Shape& coordinates) const {
   return all;
 }
 
-size_t Draft::add(Operation operation) {
+size_t LogicalKernel::add(Operation operation) {
   const Instruction& instruction = operation.instruction;
   uint64_t key = 0;
   for (const uint64_t part :
@@ -46,21 +46,21 @@ size_t Draft::add(Operation operation) {
   return known->second;
 }
 
-size_t Draft::add_map(ScalarOp op, DType dtype, std::vector<size_t> operands) {
+size_t LogicalKernel::add_map(ScalarOp op, DType dtype, std::vector<size_t> operands) {
   return add({{Instruction::Kind::Map, dtype, op, std::move(operands)}});
 }
 
-size_t Draft::add_cast(size_t value, DType dtype) {
+size_t LogicalKernel::add_cast(size_t value, DType dtype) {
   if (operations_[value].instruction.dtype == dtype) return value;
   return add_map(ScalarOp::Cast, dtype, {value});
 }
 
-size_t Draft::loads() const {
+size_t LogicalKernel::loads() const {
   return std::ranges::count(operations_, Instruction::Kind::Load,
                             [](const Operation& operation) { return operation.instruction.kind; });
 }
 
-Shape Draft::domain() const {
+Shape LogicalKernel::domain() const {
   Shape all = outer;
   all.insert(all.end(), inner.begin(), inner.end());
   return all;
@@ -129,10 +129,10 @@ std::vector<size_t> order_by_stride(const Dim& offset, const Shape& domain) {
   return order;
 }
 
-std::optional<Dim> main_load(const Draft& draft, const std::vector<Storage>& storages) {
+std::optional<Dim> main_load(const LogicalKernel& logical, const std::vector<Storage>& storages) {
   const Operation* best = nullptr;
   std::tuple<int64_t, bool, bool> most{0, false, false};
-  for (const Operation& operation : draft.operations()) {
+  for (const Operation& operation : logical.operations()) {
     if (operation.instruction.kind != Instruction::Kind::Load) continue;
     const Storage& storage = storages[operation.instruction.buffer];
     const bool is_plain = std::ranges::none_of(operation.coordinates, [](const Dim& coordinate) {
@@ -150,10 +150,10 @@ std::optional<Dim> main_load(const Draft& draft, const std::vector<Storage>& sto
   return offset.substitute([&](const Atom& leaf) -> std::optional<Dim> {
     if (leaf.kind != AtomKind::Gathered) return std::nullopt;
     size_t source = leaf.id;
-    while (draft.operations()[source].instruction.kind == Instruction::Kind::Map) {
-      source = draft.operations()[source].instruction.operands[0];
+    while (logical.operations()[source].instruction.kind == Instruction::Kind::Map) {
+      source = logical.operations()[source].instruction.operands[0];
     }
-    return draft.operations()[source].instruction.index;
+    return logical.operations()[source].instruction.index;
   });
 }
 

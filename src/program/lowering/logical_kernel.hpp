@@ -1,5 +1,5 @@
-// Kernels and buffers while they are being made. A draft still addresses tensors by their
-// coordinates, so that two drafts can be compared and merged whatever the layouts.
+// Kernels and buffers while they are being made. A logical kernel still addresses tensors by their
+// coordinates, so that two logical kernels can be compared and merged whatever the layouts.
 #pragma once
 
 #include <optional>
@@ -40,7 +40,7 @@ struct Operation {
   ir::Shape coordinates;  ///< Of a Load.
 };
 
-struct DraftStore {
+struct LogicalStore {
   enum class Coverage : uint8_t {
     Whole,
     Part,
@@ -52,11 +52,11 @@ struct DraftStore {
   Coverage coverage;
 };
 
-class Draft {
+class LogicalKernel {
  public:
   ir::Shape outer;
   ir::Shape inner;
-  std::vector<DraftStore> stores;
+  std::vector<LogicalStore> stores;
 
   /// Returns the position of the operation, or of an equal one that is there already.
   size_t add(Operation operation);
@@ -74,10 +74,10 @@ class Draft {
   std::unordered_map<uint64_t, size_t> positions_;
 };
 
-struct DraftStep {
+struct LogicalStep {
   Step step;  ///< Its kernel or epilogue, and a loop's body, are still empty.
-  Draft draft;
-  std::vector<DraftStep> body;
+  LogicalKernel logical;
+  std::vector<LogicalStep> body;
 };
 
 /// Gives `domain` one more axis for each quotient or remainder of an axis in `expressions` that
@@ -90,6 +90,7 @@ std::vector<size_t> order_by_stride(const ir::Dim& offset, const ir::Shape& doma
 
 /// The offset of the load that reads the most memory, constants aside. It is for judging
 /// directions only: a gathered coordinate is replaced by the index that it was computed from.
-std::optional<ir::Dim> main_load(const Draft& draft, const std::vector<Storage>& storages);
+std::optional<ir::Dim> main_load(const LogicalKernel& logical,
+                                 const std::vector<Storage>& storages);
 
 }  // namespace hotloop::lowering

@@ -15,7 +15,7 @@ constexpr size_t kMostStores = 16;
 constexpr size_t kMostGuestLoads = 8;
 constexpr int64_t kLongestHostRow = 2048;
 
-using Coverage = DraftStore::Coverage;
+using Coverage = LogicalStore::Coverage;
 
 /// The axes of `domain` as expressions over another domain, such that `position` equals `target`.
 /// It exists if `position` reaches each of `count` elements once. The axes that `position` ignores
@@ -56,28 +56,29 @@ std::optional<Shape> solve(Shape domain, const Shape& coordinates, const Shape& 
   return substitute(old_axes, solution);
 }
 
-bool mentions_inner(const Shape& expressions, const Draft& draft) {
-  for (size_t axis = draft.outer.size(); axis < draft.outer.size() + draft.inner.size(); ++axis) {
+bool mentions_inner(const Shape& expressions, const LogicalKernel& logical) {
+  for (size_t axis = logical.outer.size(); axis < logical.outer.size() + logical.inner.size();
+       ++axis) {
     const auto mentions = [&](const Dim& dim) { return dim.mentions(AtomKind::Axis, axis); };
     if (std::ranges::any_of(expressions, mentions)) return true;
   }
   return false;
 }
 
-const DraftStore* store_read_by(const Operation& operation, const Draft& draft) {
+const LogicalStore* store_read_by(const Operation& operation, const LogicalKernel& logical) {
   if (operation.instruction.kind != Instruction::Kind::Load) return nullptr;
-  const auto store = std::ranges::find_if(draft.stores, [&](const DraftStore& candidate) {
+  const auto store = std::ranges::find_if(logical.stores, [&](const LogicalStore& candidate) {
     return candidate.storage == operation.instruction.buffer &&
            candidate.coverage != Coverage::NextState;
   });
-  return store == draft.stores.end() ? nullptr : &*store;
+  return store == logical.stores.end() ? nullptr : &*store;
 }
 
 /// Copies `from` to the end of `to`, with its axes replaced by `axes`. A load of what `to` stores
 /// becomes the stored value; if it reads another point's element, the result is false. `anchor` is
 /// a load known to read this point's.
-bool append(Draft& to, const Draft& from, const Shape& axes, const Operation* anchor,
-            const std::vector<Storage>& storages) {
+bool append(LogicalKernel& to, const LogicalKernel& from, const Shape& axes,
+            const Operation* anchor, const std::vector<Storage>& storages) {
   std::vector<size_t> moved;
   const auto change = [&](const Dim& dim) {
     return !dim.is_indexed() ? dim : dim.substitute([&](const Atom& leaf) -> std::optional<Dim> {
@@ -91,7 +92,7 @@ bool append(Draft& to, const Draft& from, const Shape& axes, const Operation* an
     for (size_t& operand : operation.instruction.operands) operand = moved[operand];
     for (Dim& coordinate : operation.coordinates) coordinate = change(coordinate);
     operation.instruction.index = change(operation.instruction.index);
-    const DraftStore* store = store_read_by(operation, to);
+    const LogicalStore* store = store_read_by(operation, to);
     if (store == nullptr) {
       moved.push_back(to.add(std::move(operation)));
       continue;
@@ -107,7 +108,7 @@ bool append(Draft& to, const Draft& from, const Shape& axes, const Operation* an
     }
     moved.push_back(store->value);
   }
-  for (DraftStore store : from.stores) {
+  for (LogicalStore store : from.stores) {
     for (Dim& coordinate : store.coordinates) coordinate = change(coordinate);
     store.value = moved[store.value];
     to.stores.push_back(std::move(store));
@@ -116,11 +117,11 @@ bool append(Draft& to, const Draft& from, const Shape& axes, const Operation* an
 }
 
 /// The consumer's largest load of something that the producer stores whole.
-const Operation* find_anchor(const Draft& producer, const Draft& consumer,
+const Operation* find_anchor(const LogicalKernel& producer, const LogicalKernel& consumer,
                              const std::vector<Storage>& storages) {
   const Operation* anchor = nullptr;
   for (const Operation& operation : consumer.operations()) {
-    const DraftStore* store = store_read_by(operation, producer);
+    const LogicalStore* store = store_read_by(operation, producer);
     if (store == nullptr) continue;
     if (store->coverage != Coverage::Whole || count_of(storages[store->storage].shape).is(0)) {
       return nullptr;
@@ -131,9 +132,10 @@ const Operation* find_anchor(const Draft& producer, const Draft& consumer,
 }
 
 /// The consumer moves into the producer's domain.
-std::optional<Draft> join_producer(const Draft& producer, const Draft& consumer,
-                                   const Operation& anchor, const std::vector<Storage>& storages) {
-  const DraftStore& store = *store_read_by(anchor, producer);
+std::optional<LogicalKernel> join_producer(const LogicalKernel& producer,
+                                           const LogicalKernel& consumer, const Operation& anchor,
+                                           const std::vector<Storage>& storages) {
+  const LogicalStore& store = *store_read_by(anchor, producer);
   const Shape& shape = storages[store.storage].shape;
   const Shape spare = mentions_inner(store.coordinates, producer) ? Shape() : producer.inner;
   const std::optional<Shape> axes =
@@ -148,14 +150,15 @@ std::optional<Draft> join_producer(const Draft& producer, const Draft& consumer,
       return std::nullopt;
     }
   }
-  Draft merged = producer;
+  LogicalKernel merged = producer;
   return append(merged, consumer, *axes, &anchor, storages) ? std::optional(merged) : std::nullopt;
 }
 
 /// A pointwise producer moves into a reduction's domain.
-std::optional<Draft> join_reduction(const Draft& producer, const Draft& consumer,
-                                    const Operation& anchor, const std::vector<Storage>& storages) {
-  const DraftStore& store = *store_read_by(anchor, producer);
+std::optional<LogicalKernel> join_reduction(const LogicalKernel& producer,
+                                            const LogicalKernel& consumer, const Operation& anchor,
+                                            const std::vector<Storage>& storages) {
+  const LogicalStore& store = *store_read_by(anchor, producer);
   const Shape& shape = storages[store.storage].shape;
   const Dim read = flatten_index(anchor.coordinates, shape);
   if (producer.loads() > kMostGuestLoads || count_of(consumer.inner).hint() > kLongestHostRow ||
@@ -163,7 +166,7 @@ std::optional<Draft> join_reduction(const Draft& producer, const Draft& consumer
     return std::nullopt;
   }
   const std::optional<Shape> axes = solve(producer.outer, store.coordinates, shape, read, {}, {});
-  Draft merged;
+  LogicalKernel merged;
   merged.outer = consumer.outer;
   merged.inner = consumer.inner;
   const bool joined = axes && append(merged, producer, *axes, nullptr, storages) &&
@@ -173,8 +176,9 @@ std::optional<Draft> join_reduction(const Draft& producer, const Draft& consumer
 
 }  // namespace
 
-bool merge_into(DraftStep& producer, const Draft& consumer, const std::vector<Storage>& storages) {
-  const Draft& host = producer.draft;
+bool merge_into(LogicalStep& producer, const LogicalKernel& consumer,
+                const std::vector<Storage>& storages) {
+  const LogicalKernel& host = producer.logical;
   const bool is_epilogue = !std::holds_alternative<Kernel>(producer.step.work);
   if (kernel_of(producer.step) == nullptr ||
       host.operations().size() + consumer.operations().size() > kMostOperations ||
@@ -184,10 +188,10 @@ bool merge_into(DraftStep& producer, const Draft& consumer, const std::vector<St
   }
   const Operation* anchor = find_anchor(host, consumer, storages);
   if (anchor == nullptr) return false;
-  std::optional<Draft> merged = host.inner.empty() && !consumer.inner.empty()
-                                    ? join_reduction(host, consumer, *anchor, storages)
-                                    : join_producer(host, consumer, *anchor, storages);
-  if (merged) producer.draft = std::move(*merged);
+  std::optional<LogicalKernel> merged = host.inner.empty() && !consumer.inner.empty()
+                                            ? join_reduction(host, consumer, *anchor, storages)
+                                            : join_producer(host, consumer, *anchor, storages);
+  if (merged) producer.logical = std::move(*merged);
   return merged.has_value();
 }
 

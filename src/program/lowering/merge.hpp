@@ -8,6 +8,7 @@ namespace hotloop::lowering {
 
 /// Adds `consumer` to `producer` and returns true, or changes nothing. Everything else that the
 /// consumer reads must be ready before the producer runs.
-bool merge_into(DraftStep& producer, const Draft& consumer, const std::vector<Storage>& storages);
+bool merge_into(LogicalStep& producer, const LogicalKernel& consumer,
+                const std::vector<Storage>& storages);
 
 }  // namespace hotloop::lowering

@@ -95,10 +95,10 @@ View ProductLowering::operand(const Value& x, const std::vector<size_t>& order, 
   if (is_static) {
     scheduler_.stock.storages[id].contents = cast(passes::first_along(x, repeated), dtype);
   } else {
-    Draft draft = scheduler_.read(x);
-    draft.outer = shape;
-    scheduler_.direct(draft, id, axes_of(shape));
-    scheduler_.add_kernel(std::move(draft), x);
+    LogicalKernel logical = scheduler_.read(x);
+    logical.outer = shape;
+    scheduler_.direct(logical, id, axes_of(shape));
+    scheduler_.add_kernel(std::move(logical), x);
   }
   Shape strides = scheduler_.stock.storages[id].strides;
   for (const size_t axis : repeated) strides[axis] = 0;
@@ -111,7 +111,7 @@ View ProductLowering::operand(const Value& x, const std::vector<size_t>& order, 
 
 void ProductLowering::add(Step step, const Value& x, Shape domain, Shape coordinates,
                           std::vector<size_t> order) {
-  Draft epilogue;
+  LogicalKernel epilogue;
   epilogue.outer = std::move(domain);
   epilogue.stores = {{.value = epilogue.add({{Instruction::Kind::Product, DType::Float32}})}};
   scheduler_.direct(epilogue, scheduler_.place(x, std::move(order)), std::move(coordinates));

@@ -41,42 +41,42 @@ std::vector<size_t> row_major(size_t rank) {
   return order;
 }
 
-Draft Scheduler::read(const Value& x) {
-  Draft draft;
-  draft.outer = x.shape();
-  draft.stores = {{.value = Inliner(draft, stock, roles_).element(x, axes_of(x.shape()))}};
-  return draft;
+LogicalKernel Scheduler::read(const Value& x) {
+  LogicalKernel logical;
+  logical.outer = x.shape();
+  logical.stores = {{.value = Inliner(logical, stock, roles_).element(x, axes_of(x.shape()))}};
+  return logical;
 }
 
-Draft Scheduler::compute(const Value& x) {
-  Draft draft;
-  draft.outer = x.shape();
-  Inliner inliner(draft, stock, roles_);
+LogicalKernel Scheduler::compute(const Value& x) {
+  LogicalKernel logical;
+  logical.outer = x.shape();
+  Inliner inliner(logical, stock, roles_);
   Shape coordinates = axes_of(x.shape());
   const auto* reduce = x.as<Reduce>();
   if (reduce == nullptr || role_of(x).unrolled) {
-    draft.stores = {{.value = inliner.compute(x, coordinates)}};
-    return draft;
+    logical.stores = {{.value = inliner.compute(x, coordinates)}};
+    return logical;
   }
   for (const size_t axis : reduce->axes) {
     const Dim& size = x.operand(0).shape()[axis];
-    coordinates[axis] = Dim::axis(x.rank() + draft.inner.size(), size);
-    draft.inner.push_back(size);
+    coordinates[axis] = Dim::axis(x.rank() + logical.inner.size(), size);
+    logical.inner.push_back(size);
   }
   const size_t term = inliner.element(x.operand(0), coordinates);
-  draft.stores = {
-      {.value = draft.add({{Instruction::Kind::Reduce, x.dtype(), reduce->combine, {term}}})}};
-  return draft;
+  logical.stores = {
+      {.value = logical.add({{Instruction::Kind::Reduce, x.dtype(), reduce->combine, {term}}})}};
+  return logical;
 }
 
-std::vector<size_t> Scheduler::natural_order(const Draft& draft) const {
-  const std::optional<Dim> offset = main_load(draft, stock.storages);
-  for (size_t axis = 0; axis < draft.outer.size(); ++axis) {
+std::vector<size_t> Scheduler::natural_order(const LogicalKernel& logical) const {
+  const std::optional<Dim> offset = main_load(logical, stock.storages);
+  for (size_t axis = 0; axis < logical.outer.size(); ++axis) {
     const bool is_guided = offset && offset->mentions(AtomKind::Axis, axis);
-    if (!is_guided && !draft.outer[axis].is(1)) return row_major(draft.outer.size());
+    if (!is_guided && !logical.outer[axis].is(1)) return row_major(logical.outer.size());
   }
-  std::vector<size_t> order = order_by_stride(offset.value_or(0), draft.domain());
-  std::erase_if(order, [&](size_t axis) { return axis >= draft.outer.size(); });
+  std::vector<size_t> order = order_by_stride(offset.value_or(0), logical.domain());
+  std::erase_if(order, [&](size_t axis) { return axis >= logical.outer.size(); });
   return order;
 }
 
@@ -103,58 +103,58 @@ BufferId Scheduler::add_storage(Buffer::Kind kind, DType dtype, const Shape& sha
   return stock.add(std::move(storage));
 }
 
-void Scheduler::direct(Draft& draft, BufferId storage, Shape coordinates,
-                       DraftStore::Coverage coverage) const {
-  const size_t value = draft.add_cast(draft.stores[0].value, stock.storages[storage].dtype);
-  draft.stores[0] = {storage, std::move(coordinates), value, coverage};
+void Scheduler::direct(LogicalKernel& logical, BufferId storage, Shape coordinates,
+                       LogicalStore::Coverage coverage) const {
+  const size_t value = logical.add_cast(logical.stores[0].value, stock.storages[storage].dtype);
+  logical.stores[0] = {storage, std::move(coordinates), value, coverage};
 }
 
 void Scheduler::copy(const Value& x, BufferId storage) {
-  Draft draft = read(x);
-  direct(draft, storage, axes_of(x.shape()));
-  add_kernel(std::move(draft), x);
+  LogicalKernel logical = read(x);
+  direct(logical, storage, axes_of(x.shape()));
+  add_kernel(std::move(logical), x);
 }
 
 // Only the last step that a kernel depends on can take it in: all its inputs are ready there.
-void Scheduler::add_kernel(Draft draft, const Value& cause) {
-  if (count_of(draft.outer).is(0)) return;
+void Scheduler::add_kernel(LogicalKernel logical, const Value& cause) {
+  if (count_of(logical.outer).is(0)) return;
   List& list = lists_.back();
   std::optional<size_t> last;
-  for (const Operation& operation : draft.operations()) {
+  for (const Operation& operation : logical.operations()) {
     if (operation.instruction.kind != Instruction::Kind::Load) continue;
     const auto writer = list.last_writers.find(operation.instruction.buffer);
     if (writer != list.last_writers.end()) last = std::max(last.value_or(0), writer->second);
   }
-  if (last && merge_into(list.steps[*last], draft, stock.storages)) {
+  if (last && merge_into(list.steps[*last], logical, stock.storages)) {
     note_origins(list.steps[*last].step, cause, roles_);
     note_writes(list.steps[*last], *last, false);
   } else {
-    add_step({{Kernel()}, std::move(draft)}, cause);
+    add_step({{Kernel()}, std::move(logical)}, cause);
   }
 }
 
-void Scheduler::add_step(DraftStep step, const Value& cause) {
-  std::vector<DraftStep>& steps = lists_.back().steps;
+void Scheduler::add_step(LogicalStep step, const Value& cause) {
+  std::vector<LogicalStep>& steps = lists_.back().steps;
   note_origins(step.step, cause, roles_);
   note_writes(step, steps.size(), false);
   steps.push_back(std::move(step));
 }
 
-void Scheduler::note_writes(const DraftStep& step, size_t position, bool nested) {
+void Scheduler::note_writes(const LogicalStep& step, size_t position, bool nested) {
   std::vector<BufferId> written = accesses_of(step.step).writes;
-  for (const DraftStore& store : step.draft.stores) {
-    if (nested || store.coverage != DraftStore::Coverage::NextState)
+  for (const LogicalStore& store : step.logical.stores) {
+    if (nested || store.coverage != LogicalStore::Coverage::NextState)
       written.push_back(store.storage);
   }
   for (const BufferId storage : written) {
     size_t& writer = lists_.back().last_writers[storage];
     writer = std::max(writer, position);
   }
-  for (const DraftStep& inner : step.body) note_writes(inner, position, true);
+  for (const LogicalStep& inner : step.body) note_writes(inner, position, true);
 }
 
-std::vector<DraftStep> Scheduler::end_list() {
-  std::vector<DraftStep> steps = std::move(lists_.back().steps);
+std::vector<LogicalStep> Scheduler::end_list() {
+  std::vector<LogicalStep> steps = std::move(lists_.back().steps);
   lists_.pop_back();
   return steps;
 }

@@ -19,14 +19,15 @@ class Scheduler {
   const Target& target() const { return target_; }
   const Role& role_of(const ir::Value& x) const { return roles_.at(&x.node()); }
 
-  /// A draft with one store, of the elements of `x`, whose storage and coordinates are not set yet.
-  Draft read(const ir::Value& x);
+  /// A logical kernel with one store, of the elements of `x`, whose storage and coordinates are not
+  /// set yet.
+  LogicalKernel read(const ir::Value& x);
 
   /// As `read`, but from the operands of `x`, which may be a reduction.
-  Draft compute(const ir::Value& x);
+  LogicalKernel compute(const ir::Value& x);
 
-  /// The order of the outer axes in which the draft's main input lies.
-  std::vector<size_t> natural_order(const Draft& draft) const;
+  /// The order of the outer axes in which the logical kernel's main input lies.
+  std::vector<size_t> natural_order(const LogicalKernel& logical) const;
 
   /// Makes the storage of `x`, in `order` unless its readers want another.
   BufferId place(const ir::Value& x, std::vector<size_t> order);
@@ -34,28 +35,28 @@ class Scheduler {
   BufferId add_storage(Buffer::Kind kind, DType dtype, const ir::Shape& shape,
                        std::vector<size_t> order, int64_t pitch = 1);
 
-  /// Points the draft's store at `storage`, with a cast if need be.
-  void direct(Draft& draft, BufferId storage, ir::Shape coordinates,
-              DraftStore::Coverage coverage = DraftStore::Coverage::Whole) const;
+  /// Points the logical kernel's store at `storage`, with a cast if need be.
+  void direct(LogicalKernel& logical, BufferId storage, ir::Shape coordinates,
+              LogicalStore::Coverage coverage = LogicalStore::Coverage::Whole) const;
 
   /// Copies `x` to all of `storage`.
   void copy(const ir::Value& x, BufferId storage);
 
-  void add_kernel(Draft draft, const ir::Value& cause);
-  void add_step(DraftStep step, const ir::Value& cause);
+  void add_kernel(LogicalKernel logical, const ir::Value& cause);
+  void add_step(LogicalStep step, const ir::Value& cause);
 
   /// Steps added between these two form a list of their own, which is returned.
   void begin_list() { lists_.emplace_back(); }
   size_t depth() const { return lists_.size() - 1; }
-  std::vector<DraftStep> end_list();
+  std::vector<LogicalStep> end_list();
 
  private:
   struct List {
-    std::vector<DraftStep> steps;
+    std::vector<LogicalStep> steps;
     std::unordered_map<BufferId, size_t> last_writers;
   };
 
-  void note_writes(const DraftStep& step, size_t position, bool nested);
+  void note_writes(const LogicalStep& step, size_t position, bool nested);
 
   const Roles& roles_;
   const Target& target_;

@@ -35,7 +35,7 @@ int64_t count_nodes(const onnx::Block& block) {
 /// Plain calls and those that time their parts take turns, so that both see the same machine.
 void time_calls(const Subject& subject, double seconds, Explanation& result) {
   const auto call = [&] { subject.session.run(subject.feed); };
-  call();  // The survey may have dropped its binding.
+  call();  // Measuring the costs may have dropped its binding.
   const Stats before = subject.session.stats();
   call();
   const Stats after = subject.session.stats();
@@ -83,10 +83,10 @@ Explanation::Kernel kernel_of(const StepCost& step, int64_t repeats, const Ceili
           std::max(arithmetic, memory)};
 }
 
-void list_kernels(const Survey& survey, const Ceilings& ceilings, Explanation& result) {
+void list_kernels(const CallCosts& costs, const Ceilings& ceilings, Explanation& result) {
   std::map<const ProgramCost*, int64_t> repeats;
-  for (const Survey::Run& run : survey.runs) ++repeats[run.cost];
-  for (const Survey::Run& run : survey.runs) {
+  for (const CallCosts::Run& run : costs.runs) ++repeats[run.cost];
+  for (const CallCosts::Run& run : costs.runs) {
     const auto unlisted = repeats.extract(run.cost);
     if (!unlisted) continue;
     for (const StepCost& step : run.cost->steps) {
@@ -97,10 +97,10 @@ void list_kernels(const Survey& survey, const Ceilings& ceilings, Explanation& r
   }
 }
 
-std::vector<Explanation::Wait> waits_in(const Survey& survey) {
+std::vector<Explanation::Wait> waits_in(const CallCosts& costs) {
   std::vector<Explanation::Wait> waits;
   std::map<const onnx::Node*, size_t> places;
-  for (const Survey::Run& run : survey.runs) {
+  for (const CallCosts::Run& run : costs.runs) {
     if (run.cause == nullptr) continue;
     const auto [place, is_new] = places.try_emplace(run.cause, waits.size());
     if (is_new) waits.push_back({run.cause->name, run.cause->type});
@@ -147,8 +147,8 @@ Explanation explain(const Subject& subject, double seconds) {
       ceilings_of({result.device, subject.options.precision, subject.options.threads});
   result.bytes_per_second = ceilings.bytes_per_second;
   result.flops_per_second = ceilings.flops_per_second;
-  list_kernels(subject.survey, ceilings, result);
-  if (result.device != "cpu") result.waits = waits_in(subject.survey);
+  list_kernels(subject.costs, ceilings, result);
+  if (result.device != "cpu") result.waits = waits_in(subject.costs);
   result.verdict = verdict_on(result);
   return result;
 }

@@ -13,7 +13,7 @@ struct Subject {
   const onnx::Plan& plan;
   const Options& options;
   const NamedTensors& feed;
-  const Survey& survey;
+  const CallCosts& costs;
   double first_call;
 };
 

@@ -9,7 +9,7 @@
 
 namespace hotloop::runtime {
 
-struct Survey {
+struct CallCosts {
   struct Run {
     const ProgramCost* cost;
 

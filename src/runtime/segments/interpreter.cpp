@@ -40,7 +40,7 @@ class Stack {
   }
 
   Tensor stacked() const {
-    ensure(!parts_.empty(), "a steered loop runs at least once");
+    ensure(!parts_.empty(), "a loop on the host runs at least once");
     return onnx::stack_on_host(parts_);
   }
 
@@ -86,9 +86,9 @@ Helds Interpreter::run(const onnx::Block& block) {
     }
     start = segment.stop;
     stopped_at_ = &block.operations[start].node;
-    if (segment.ending == Ending::Steer) {
+    if (segment.ending == Ending::ControlFlow) {
       const Operation& operation = block.operations[start++];
-      results = steer(operation);
+      results = run_control_flow(operation);
       if (results.size() < operation.outputs.size()) {
         fail<ModelError>("node \"{}\" has more outputs than its body", operation.node.name);
       }
@@ -110,8 +110,8 @@ Helds Interpreter::run_segment(const Match& match) {
                     .timing = manner_.timing,
                     .tune = manner_.tuning != nullptr,
                     .progress = manner_.tuning};
-    if (manner_.survey != nullptr)
-      manner_.survey->note(*match.compiled->executable, call, stopped_at_);
+    if (manner_.costs != nullptr)
+      manner_.costs->note(*match.compiled->executable, call, stopped_at_);
     outputs = match.compiled->executable->run(call);
   }
   Helds results;
@@ -124,26 +124,26 @@ Helds Interpreter::run_segment(const Match& match) {
 }
 
 Helds Interpreter::run_body(const onnx::Block& body, Helds inputs) {
-  ensure(inputs.size() == body.inputs.size(), "a steered body has been checked by its builder");
+  ensure(inputs.size() == body.inputs.size(), "a body has been checked by its builder");
   for (size_t i = 0; i < inputs.size(); ++i) frame_.set(body.inputs[i], std::move(inputs[i]));
-  const onnx::Node* const steered = stopped_at_;
+  const onnx::Node* const outer = stopped_at_;
   Helds outputs = run(body);
-  stopped_at_ = steered;
+  stopped_at_ = outer;
   return outputs;
 }
 
 // The builder has checked the operation's form before it gave up on making it part of a program.
-Helds Interpreter::steer(const Operation& operation) {
+Helds Interpreter::run_control_flow(const Operation& operation) {
   const std::string& type = operation.node.type;
-  if (type == "Loop") return steer_loop(operation);
-  if (type == "Scan") return steer_scan(operation);
-  if (type == "SequenceMap") return steer_map(operation);
-  ensure(type == "If", "only control flow is steered");
+  if (type == "Loop") return run_loop(operation);
+  if (type == "Scan") return run_scan(operation);
+  if (type == "SequenceMap") return run_map(operation);
+  ensure(type == "If", "only control flow runs on the host");
   const bool taken = number(frame_[operation.inputs[0]]) != 0;
   return run_body(operation.body(taken ? "then_branch" : "else_branch"), {});
 }
 
-Helds Interpreter::steer_loop(const Operation& operation) {
+Helds Interpreter::run_loop(const Operation& operation) {
   const onnx::Block& body = operation.body("body");
   std::vector<onnx::Slot> slots = operation.inputs;
   slots.resize(body.inputs.size(), kNoSlot);
@@ -168,7 +168,7 @@ Helds Interpreter::steer_loop(const Operation& operation) {
   return inputs;
 }
 
-Helds Interpreter::steer_scan(const Operation& operation) {
+Helds Interpreter::run_scan(const Operation& operation) {
   const onnx::Block& body = operation.body("body");
   const onnx::ScanLayout layout(operation);
   const size_t states = layout.states();
@@ -200,7 +200,7 @@ Helds Interpreter::steer_scan(const Operation& operation) {
   return inputs;
 }
 
-Helds Interpreter::steer_map(const Operation& operation) {
+Helds Interpreter::run_map(const Operation& operation) {
   using List = std::vector<Tensor>;
   const onnx::Block& body = operation.body("body");
   const size_t length = std::get<List>(frame_[operation.inputs[0]].datum).size();

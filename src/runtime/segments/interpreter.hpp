@@ -1,5 +1,5 @@
-// One call of a model. It runs segment after segment, and steers the control flow that no single
-// program can hold, with the large tensors staying on the device.
+// One call of a model. It runs segment after segment, and the host runs the control flow that no
+// single program can hold, with the large tensors staying on the device.
 #pragma once
 
 #include <atomic>
@@ -31,7 +31,7 @@ struct Manner {
   Memory results = Memory::Host;
   Timing* timing = nullptr;
   const Progress* tuning = nullptr;  ///< If it is set, each program is tuned first.
-  Survey* survey = nullptr;
+  CallCosts* costs = nullptr;
 };
 
 class Interpreter {
@@ -52,10 +52,10 @@ class Interpreter {
  private:
   Helds run_segment(const Match& match);
   Helds run_body(const onnx::Block& body, Helds inputs);
-  Helds steer(const onnx::Operation& operation);
-  Helds steer_loop(const onnx::Operation& operation);
-  Helds steer_scan(const onnx::Operation& operation);
-  Helds steer_map(const onnx::Operation& operation);
+  Helds run_control_flow(const onnx::Operation& operation);
+  Helds run_loop(const onnx::Operation& operation);
+  Helds run_scan(const onnx::Operation& operation);
+  Helds run_map(const onnx::Operation& operation);
 
   Tensor host_tensor(const onnx::Held& held) const;
   int64_t number(const onnx::Held& held) const;

@@ -197,7 +197,7 @@ Segment import_segment(const Plan& plan, const Block& block, size_t start, const
     segment.ending = Segment::Ending::Wait;
     settling = need.settling;
   } catch (const NeedsHost&) {
-    segment.ending = Segment::Ending::Steer;
+    segment.ending = Segment::Ending::ControlFlow;
   }
 
   const bool finished = segment.ending == Segment::Ending::Finished;
@@ -208,7 +208,8 @@ Segment import_segment(const Plan& plan, const Block& block, size_t start, const
   }
   const Operation& next = block.operations[segment.stop];
   std::set<Slot> live = live_slots(block, start, segment.stop);
-  if (segment.ending == Segment::Ending::Steer) live.insert(next.inputs.begin(), next.inputs.end());
+  if (segment.ending == Segment::Ending::ControlFlow)
+    live.insert(next.inputs.begin(), next.inputs.end());
   live.erase(kNoSlot);
   for (const Slot slot : live) exporter.add(slot, importer.item(slot));
   if (!settling.empty()) exporter.add(next.settled, Sequence{.tail = settling});

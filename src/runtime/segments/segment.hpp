@@ -77,9 +77,9 @@ struct Recipe {
 
 struct Segment {
   enum class Ending : uint8_t {
-    Finished,  ///< The results are the block's outputs.
-    Wait,      ///< The next segment starts at `stop`.
-    Steer,     ///< The host must run the control-flow operation at `stop`.
+    Finished,     ///< The results are the block's outputs.
+    Wait,         ///< The next segment starts at `stop`.
+    ControlFlow,  ///< The host must run the control-flow operation at `stop`.
   };
 
   std::unique_ptr<ir::SymbolTable> symbols = std::make_unique<ir::SymbolTable>();
