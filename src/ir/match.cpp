@@ -4,9 +4,7 @@
 
 #include "base/dtype.hpp"
 
-namespace hotloop::passes {
-
-using namespace ir;
+namespace hotloop::ir {
 
 size_t column_axis(const Value& product) {
   return product.as<Conv>() != nullptr ? 1 : product.rank() - 1;
@@ -52,4 +50,4 @@ std::optional<DType> operand_dtype(DType dtype, bool half_operands) {
   return dtype == DType::Float32 ? std::optional(dtype) : std::nullopt;
 }
 
-}  // namespace hotloop::passes
+}  // namespace hotloop::ir

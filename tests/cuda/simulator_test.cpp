@@ -32,10 +32,10 @@ class Simulator : public OnFakeGpu {
         float* shared = reinterpret_cast<float*>(shared_memory());
       )" + body + "}"});
     runtime.jit.load({&task, 1});
-    const cuda::ContextPool::Lease lane = runtime.lanes.take();
-    cuda::enqueue(task.operations[0], lane->stream());
+    const cuda::ContextPool::Lease context = runtime.contexts.take();
+    cuda::enqueue(task.operations[0], context->stream());
     testing::internal::CaptureStderr();
-    const CUresult status = cuda::driver().cuStreamSynchronize.attempt(lane->stream());
+    const CUresult status = cuda::driver().cuStreamSynchronize.attempt(context->stream());
     const std::string printed = testing::internal::GetCapturedStderr();
     if (status != CUDA_SUCCESS) throw Error(printed);
     const auto* values = reinterpret_cast<const float*>(data.data());

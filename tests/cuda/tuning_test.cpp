@@ -90,9 +90,9 @@ TEST_F(Tuning, ACandidateThatWritesOtherValuesOrNothingIsRejected) {
   };
   const cuda::CompiledProgram program(times(2), runtime);
   const std::vector<Tensor> inputs = leaves.make_inputs({});
-  const cuda::ContextPool::Lease lane = runtime.lanes.take();
-  const cuda::TrialRun trial(program, {.inputs = inputs}, std::vector<size_t>(1), *lane);
-  cuda::ResultCheck check(program, 0, trial.task(0, {}, {}), trial, *lane);
+  const cuda::ContextPool::Lease context = runtime.contexts.take();
+  const cuda::TrialRun trial(program, {.inputs = inputs}, std::vector<size_t>(1), *context);
+  cuda::ResultCheck check(program, 0, trial.task(0, {}, {}), trial, *context);
   const auto verify = [&](double factor) {
     cuda::Task task = cuda::CompiledProgram(times(factor), runtime).task(0, {}, {}, trial.layout());
     runtime.jit.load({&task, 1});

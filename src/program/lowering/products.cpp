@@ -81,7 +81,7 @@ View ProductLowering::operand(const Value& x, const std::vector<size_t>& order, 
   // The copy leaves out the batch axes along which `x` only repeats.
   std::vector<size_t> repeated;
   for (size_t axis = 0; axis + 2 < x.rank() && need != Contiguous::Last; ++axis) {
-    if (passes::is_invariant(x, axis) && !x.shape()[axis].is(1)) repeated.push_back(axis);
+    if (is_invariant(x, axis) && !x.shape()[axis].is(1)) repeated.push_back(axis);
   }
   Shape shape = x.shape();
   for (const size_t axis : repeated) shape[axis] = 1;
@@ -93,7 +93,7 @@ View ProductLowering::operand(const Value& x, const std::vector<size_t>& order, 
   const BufferId id = scheduler_.add_storage(
       is_static ? Buffer::Kind::Constant : Buffer::Kind::Temporary, dtype, shape, order, pitch);
   if (is_static) {
-    scheduler_.stock.storages[id].contents = cast(passes::first_along(x, repeated), dtype);
+    scheduler_.stock.storages[id].contents = cast(first_along(x, repeated), dtype);
   } else {
     LogicalKernel logical = scheduler_.read(x);
     logical.outer = shape;

@@ -10,8 +10,8 @@
 namespace hotloop::lowering {
 
 using namespace ir;
-using passes::is_map;
-using passes::is_view;
+using is_map;
+using is_view;
 
 namespace {
 
@@ -178,7 +178,7 @@ class Analysis {
     if (is_view(x) || x.as<Iota>() != nullptr || facts.arithmetic.value_or(kCheap) < kCheap)
       return true;
     const bool converts_input =
-        is_map(x, ScalarOp::Cast) && passes::source_of(x.operand(0)).as<Input>() != nullptr;
+        is_map(x, ScalarOp::Cast) && source_of(x.operand(0)).as<Input>() != nullptr;
     if (converts_input) return true;
     const auto terms = static_cast<double>(role.unrolled ? reduced_count(x).constant() : 1);
     double evaluations = 0;
