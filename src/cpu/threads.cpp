@@ -73,10 +73,14 @@ int processor_quota(const std::filesystem::path& root) {
   return static_cast<int>(least);
 }
 
+size_t usable_cores() {
+  static const int quota = processor_quota("/");
+  return std::min({omp_get_max_threads(), omp_get_num_procs(), quota});
+}
+
 int thread_count(int requested) {
   prepare_for_forks();
-  if (requested > 0) return requested;
-  return std::min({omp_get_max_threads(), omp_get_num_procs(), processor_quota("/")});
+  return requested > 0 ? requested : static_cast<int>(usable_cores());
 }
 
 std::shared_lock<std::shared_mutex> hold_off_forks() { return std::shared_lock(forking); }

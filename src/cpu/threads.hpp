@@ -12,7 +12,10 @@ namespace hotloop::cpu {
 /// allow, as the file system at `root` tells it.
 int processor_quota(const std::filesystem::path& root);
 
-/// `requested`, or for 0 what the process's affinity and CPU quota allow.
+/// What the process's affinity, its CPU quota and OMP_NUM_THREADS allow.
+size_t usable_cores();
+
+/// `requested`, or for 0 the usable cores.
 int thread_count(int requested);
 
 /// Held while oneDNN makes a kernel, which it does under locks that the whole process shares.

@@ -21,14 +21,15 @@ int64_t new_serial() {
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(Program program, Runtime& runtime) : program_(std::move(program), runtime) {}
+  CudaExecutable(Program program, Runtime& runtime, Winners& winners)
+      : program_(std::move(program), runtime), chooser_(program_, winners) {}
 
   std::vector<Tensor> run(const Call& call) override {
     Runtime& runtime = program_.runtime();
     const ContextScope scope(runtime.device.context());
     const ContextPool::Lease context = runtime.contexts.take();
     if (call.tune) {
-      tune(program_, call, *context);
+      chooser_.store(call.symbols, tune(program_, call, *context));
       serial_ = new_serial();
     }
     Binding& binding = binding_for(call, *context);
@@ -46,7 +47,8 @@ class CudaExecutable final : public Executable {
 
   ProgramCost measure(const Call& call) override {
     const ContextScope scope(program_.runtime().device.context());
-    return cost_of(program_, call, *program_.runtime().contexts.take());
+    return cost_of(program_, call, chooser_.choose(call.symbols),
+                   *program_.runtime().contexts.take());
   }
 
  private:
@@ -57,7 +59,7 @@ class CudaExecutable final : public Executable {
 
     const trace::Span span(trace::Phase::Bind);
     return context.bindings().add(key, [&](std::shared_ptr<Binding> spent) {
-      Choices choices = choose(program_, call.symbols, spent ? &spent->choices() : nullptr);
+      Choices choices = chooser_.choose(call.symbols, spent ? &spent->choices() : nullptr);
       if (!program_.runtime().switches.profile_file.empty()) {
         spent.reset();  // A profile may move the arena.
         profile(program_, call, choices, context);
@@ -79,6 +81,7 @@ class CudaExecutable final : public Executable {
   }
 
   CompiledProgram program_;
+  Chooser chooser_;
 
   /// Tells its bindings from others' and from stale ones.
   std::atomic<int64_t> serial_ = new_serial();
@@ -95,13 +98,13 @@ class CudaBackend final : public Backend {
                 .operand_alignment = 16,
                 .weight_alignment = 128,
                 .folds_taps = true,
-                .parallelism = int64_t{runtime_.facts.multiprocessors} * 2048} {}
+                .parallelism = int64_t{runtime_.facts.resident_threads()}} {}
 
   const Target& target() const override { return target_; }
 
   std::unique_ptr<Executable> compile(Program program) override {
     const ContextScope scope(runtime_.device.context());
-    return std::make_unique<CudaExecutable>(std::move(program), runtime_);
+    return std::make_unique<CudaExecutable>(std::move(program), runtime_, winners_);
   }
 
   Tensor to_host(const Tensor& tensor) override {
@@ -126,6 +129,7 @@ class CudaBackend final : public Backend {
 
  private:
   Runtime runtime_;
+  Winners winners_;
   Target target_;
 };
 

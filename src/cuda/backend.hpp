@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/driver/info.hpp"
 #include "hotloop/options.hpp"
 #include "program/backend.hpp"
 
@@ -18,19 +19,6 @@ std::unique_ptr<Backend> make_backend(int ordinal, const Options& options, Count
 
 /// What gpu::copy does when one side is on a GPU.
 void transfer(const Tensor& to, const Tensor& from);
-
-struct GpuInfo {
-  std::string name;
-  int architecture = 0;  ///< 75, 80, 90...
-  int multiprocessors = 0;
-  size_t memory_bytes = 0;
-};
-
-struct LibraryInfo {
-  std::string name;     ///< "driver", "NVRTC", "cuBLASLt" or "cuDNN".
-  std::string version;  ///< Empty if the library was not found.
-  std::string path;
-};
 
 /// By ordinal. Empty if there is no working driver.
 std::vector<GpuInfo> list_gpus();

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/fail.hpp"
+#include "cuda/backend.hpp"
 #include "cuda/driver/device.hpp"
 #include "cuda/jit/jit.hpp"
 
@@ -107,7 +108,7 @@ Tensor packed(const Tensor& array, std::span<const int64_t> byte_strides) {
   const Device& device = Device::get(ordinal);
   const ContextScope scope(device.context());
   jit_of(device).load({&task, 1});
-  enqueue(task.operations[0], nullptr);
+  enqueue(task.launches[0], nullptr);
   driver().cuStreamSynchronize(nullptr);
   return result;
 }

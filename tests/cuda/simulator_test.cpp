@@ -20,7 +20,7 @@ class Simulator : public OnFakeGpu {
     const cuda::ContextScope scope(runtime.device.context());
     const cuda::Allocation data(Memory::Host, kThreads * sizeof(float), counters);
     cuda::Task task{{cuda::runtime_kernel("mistake", {1, 1, 1}, kThreads, data.address())}};
-    cuda::Launch& launch = task.operations[0].launch;
+    cuda::Launch& launch = task.launches[0].launch;
     launch.shared_bytes = kThreads * sizeof(float);
     launch.source = std::make_shared<cuda::Source>(cuda::Source{"mistake", R"(
       #include "prelude.cuh"
@@ -33,7 +33,7 @@ class Simulator : public OnFakeGpu {
       )" + body + "}"});
     runtime.jit.load({&task, 1});
     const cuda::ContextPool::Lease context = runtime.contexts.take();
-    cuda::enqueue(task.operations[0], context->stream());
+    cuda::enqueue(task.launches[0], context->stream());
     testing::internal::CaptureStderr();
     const CUresult status = cuda::driver().cuStreamSynchronize.attempt(context->stream());
     const std::string printed = testing::internal::GetCapturedStderr();

@@ -7,7 +7,7 @@ namespace {
 
 using namespace ir;
 
-class Variants : public OnGpu {
+class StepKernels : public OnGpu {
  protected:
   void check_each(const Model::Build& build) {
     Leaves leaves({});

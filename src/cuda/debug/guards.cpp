@@ -4,23 +4,18 @@
 #include <array>
 
 #include "base/fail.hpp"
+#include "cuda/driver/memory.hpp"
 
 namespace hotloop::cuda {
 namespace {
 
 constexpr size_t kGuardBytes = 1024;
 
-bool is_intact(uint64_t address, ExecutionContext& context) {
+bool is_intact(uint64_t address, CUstream stream) {
   std::array<unsigned char, kGuardBytes> guard{};
-  driver().cuMemcpyDtoHAsync(guard.data(), address, guard.size(), context.stream());
-  driver().cuStreamSynchronize(context.stream());
+  driver().cuMemcpyDtoHAsync(guard.data(), address, guard.size(), stream);
+  driver().cuStreamSynchronize(stream);
   return std::ranges::count(guard, kPoison) == kGuardBytes;
-}
-
-/// "before", "after", or null if both guards are intact.
-const char* breach_of(const Range& range, ExecutionContext& context) {
-  if (!is_intact(range.address + range.bytes, context)) return "after";
-  return is_intact(range.address - kGuardBytes, context) ? nullptr : "before";
 }
 
 }  // namespace
@@ -42,27 +37,15 @@ MemoryPlan with_guards(MemoryPlan plan, std::span<const size_t> buffer_bytes,
   return plan;
 }
 
-void poison(const Range& range, ExecutionContext& context) {
-  if (range.bytes > 0)
-    driver().cuMemsetD8Async(range.address, kPoison, range.bytes, context.stream());
+void poison(const Range& range, CUstream stream) {
+  if (range.bytes > 0) driver().cuMemsetD8Async(range.address, kPoison, range.bytes, stream);
 }
 
-void check_guards(const CompiledProgram& program, const Layout& layout, ExecutionContext& context) {
-  for (size_t index = 0; index < program.steps().size(); ++index) {
-    const CompiledStep& step = program.steps()[index];
-    if (!step.own) continue;
-    const auto check = [&](const Range& range, const std::string& what) {
-      if (const char* side = breach_of(range, context)) {
-        fail<DeviceError>("a kernel wrote {} the {} bytes of {}, which step {} ({}) writes", side,
-                          range.bytes, what, index, summary_of(step.step->origins));
-      }
-    };
-    check(layout.workspaces[index], "the workspace");
-    for (const BufferId buffer : step.accesses.writes) {
-      if (layout.addresses[buffer] == 0) continue;
-      check(layout.range_of(buffer), fmt::format("buffer {}", buffer));
-    }
-  }
+void check_guards(const Range& range, std::string_view what, CUstream stream) {
+  const bool is_intact_after = is_intact(range.address + range.bytes, stream);
+  if (is_intact_after && is_intact(range.address - kGuardBytes, stream)) return;
+  fail<DeviceError>("a kernel wrote {} the {} bytes of {}", is_intact_after ? "before" : "after",
+                    range.bytes, what);
 }
 
 }  // namespace hotloop::cuda

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <span>
+#include <string_view>
 
-#include "cuda/replay/compiled_program.hpp"
+#include "cuda/jit/task.hpp"
+#include "program/memory_plan.hpp"
 
 namespace hotloop::cuda {
 
@@ -15,9 +17,9 @@ MemoryPlan with_guards(MemoryPlan plan, std::span<const size_t> buffer_bytes,
                        std::span<const size_t> workspace_bytes);
 
 /// Starts filling the range with kPoison.
-void poison(const Range& range, ExecutionContext& context);
+void poison(const Range& range, CUstream stream);
 
-/// Throws a DeviceError that names the buffer whose unused neighbours have lost their poison.
-void check_guards(const CompiledProgram& program, const Layout& layout, ExecutionContext& context);
+/// Throws a DeviceError that names `what` if the unused bytes beside it have lost their poison.
+void check_guards(const Range& range, std::string_view what, CUstream stream);
 
 }  // namespace hotloop::cuda

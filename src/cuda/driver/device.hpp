@@ -5,8 +5,8 @@
 #include <mutex>
 #include <vector>
 
-#include "cuda/backend.hpp"
 #include "cuda/driver/driver.hpp"
+#include "cuda/driver/info.hpp"
 #include "cuda/driver/memory.hpp"
 #include "cuda/emit/launch.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include <shared_mutex>
 #include "base/fail.hpp"
 
 namespace hotloop::cuda {
@@ -42,7 +43,20 @@ const Driver& driver() {
   return *loaded;
 }
 
-std::shared_lock<std::shared_mutex> lock_for_capture() { return std::shared_lock(captures); }
+OwnedGraph record(const std::function<void(CUstream)>& call, CUstream stream) {
+  const std::shared_lock lock(captures);  // `wait_for_context` would spoil the capture.
+  OwnedGraph recording;
+  CUgraph* result = recording.receive();
+  driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+  try {
+    call(stream);
+  } catch (...) {
+    driver().cuStreamEndCapture.attempt(stream, result);
+    throw;
+  }
+  driver().cuStreamEndCapture(stream, result);
+  return recording;
+}
 
 void wait_for_context() {
   const std::lock_guard lock(captures);

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include <shared_mutex>
+#include <functional>
 #include <utility>
 
 #include "cuda/driver/shared_library.hpp"
@@ -77,9 +77,6 @@ struct Driver {
 /// Loads the driver on the first call, or throws a DeviceError that says why it cannot.
 const Driver& driver();
 
-/// Held while a stream is being captured, since `wait_for_context` would spoil the capture.
-std::shared_lock<std::shared_mutex> lock_for_capture();
-
 /// Waits for the work on all streams of the current context, those of other libraries too.
 void wait_for_context();
 
@@ -140,6 +137,9 @@ using OwnedEvent = Owned<CUevent, &Driver::cuEventDestroy>;
 using OwnedModule = Owned<CUmodule, &Driver::cuModuleUnload>;
 using OwnedGraph = Owned<CUgraph, &Driver::cuGraphDestroy>;
 using OwnedGraphExec = Owned<CUgraphExec, &Driver::cuGraphExecDestroy>;
+
+/// What `call` puts on the stream, as a graph. None of it runs.
+OwnedGraph record(const std::function<void(CUstream)>& call, CUstream stream);
 
 /// Addresses are unified: pinned memory has the same one on the host and on the device.
 inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }

@@ -22,11 +22,9 @@ class Attention final : public StepKernels {
         context_(context),
         element_(context.program.buffers[step.queries.buffer].dtype) {}
 
-  size_t variants(std::span<const int64_t> symbols) const override {
-    return candidates(symbols).size();
-  }
+  size_t variants(Symbols symbols) const override { return candidates(symbols).size(); }
 
-  std::vector<Launch> launches(std::span<const int64_t> symbols, size_t variant,
+  std::vector<Launch> launches(Symbols symbols, size_t variant,
                                const Addresses& addresses) const override {
     const Form form = candidates(symbols).at(variant);
     if (blocks(form, symbols) == 0) return {};
@@ -38,7 +36,7 @@ class Attention final : public StepKernels {
   }
 
  private:
-  int64_t blocks(Form form, std::span<const int64_t> symbols) const {
+  int64_t blocks(Form form, Symbols symbols) const {
     return ir::count_at(step_.batch, {symbols}) *
            ceil_div(step_.query_rows.evaluate({symbols}), form.queries);
   }
@@ -50,7 +48,7 @@ class Attention final : public StepKernels {
     return std::max(tiles, sizeof(float) * 32 * form.queries);
   }
 
-  std::vector<Form> candidates(std::span<const int64_t> symbols) const {
+  std::vector<Form> candidates(Symbols symbols) const {
     std::vector<Form> forms = {{64, 64}, {128, 64}, {64, 32}, {128, 32}, {32, 32}};
     if (blocks(forms[0], symbols) < context_.device.multiprocessors)
       forms = {{64, 64}, {64, 128}, {32, 64}, {32, 32}};

@@ -45,7 +45,7 @@ std::string_view type_name(DType dtype) {
   return kNames.at(static_cast<size_t>(is_narrow(dtype) ? DType::UInt8 : dtype));
 }
 
-Launch Generated::launch(std::span<const int64_t> symbols, const Addresses& addresses) const {
+Launch Generated::launch(Symbols symbols, const Addresses& addresses) const {
   Launch launch{source};
   launch.arguments.resize(bytes);
   for (const Field& field : fields) {

@@ -34,7 +34,7 @@ struct Generated {
   size_t bytes = 0;
 
   /// A launch with its source and arguments set. Tensor maps come first, 128 bytes each.
-  Launch launch(std::span<const int64_t> symbols, const Addresses& addresses) const;
+  Launch launch(Symbols symbols, const Addresses& addresses) const;
 };
 
 /// Generates each form of a step's kernel once.

@@ -7,7 +7,7 @@ namespace hotloop::cuda {
 namespace {
 
 class NoKernels final : public StepKernels {
-  std::vector<Launch> launches(std::span<const int64_t> /*symbols*/, size_t /*variant*/,
+  std::vector<Launch> launches(Symbols /*symbols*/, size_t /*variant*/,
                                const Addresses& /*addresses*/) const override {
     return {};
   }

@@ -18,29 +18,29 @@ class Gemm final : public StepKernels {
         context_(context),
         is_strict_(shape_.element == DType::Float32 && context.precision == Precision::FP32) {}
 
-  size_t variants(std::span<const int64_t> symbols) const override {
+  size_t variants(Symbols symbols) const override {
     const bool hopper = suits_hopper(symbols);
     return best_tilings(hopper, sizes(symbols), context_.device, context_.width, hopper ? 12 : 4)
         .size();
   }
 
-  size_t lasting_variant(std::span<const int64_t> symbols) const override {
+  size_t lasting_variant(Symbols symbols) const override {
     return forms_.lasting_variant(tiling_of(symbols, 0));
   }
 
-  double cycles(std::span<const int64_t> symbols, size_t variant) const override {
+  double cycles(Symbols symbols, size_t variant) const override {
     const Tiling tiling = tiling_of(symbols, variant);
     if (variant != 0 && tiling.hopper != suits_hopper(symbols)) return INFINITY;
     return cycles_of(tiling, sizes(symbols), context_.device);
   }
 
-  size_t workspace_bytes(std::span<const int64_t> symbols, size_t variant) const override {
+  size_t workspace_bytes(Symbols symbols, size_t variant) const override {
     const Tiling tiling = tiling_of(symbols, variant);
     if (!has_partial_sums(tiling)) return 0;
     return sizeof(float) * tiling.splits * ir::count_at(shape_.epilogue.outer, {symbols});
   }
 
-  std::vector<Launch> launches(std::span<const int64_t> symbols, size_t variant,
+  std::vector<Launch> launches(Symbols symbols, size_t variant,
                                const Addresses& addresses) const override {
     const Tiling tiling = tiling_of(symbols, variant);
     const GemmSizes now = sizes(symbols);
@@ -73,13 +73,13 @@ class Gemm final : public StepKernels {
  private:
   static bool has_partial_sums(const Tiling& tiling) { return !tiling.hopper && tiling.splits > 1; }
 
-  GemmSizes sizes(std::span<const int64_t> symbols) const {
+  GemmSizes sizes(Symbols symbols) const {
     return {ir::count_at(shape_.batch, {symbols}), shape_.rows().evaluate({symbols}),
             shape_.columns().evaluate({symbols}), shape_.steps.evaluate({symbols}),
             shape_.conv != nullptr};
   }
 
-  bool suits_hopper(std::span<const int64_t> symbols) const {
+  bool suits_hopper(Symbols symbols) const {
     const GemmSizes now = sizes(symbols);
     // Split-K over a cluster has only eight parts, which is too few for a long, thin product.
     const bool is_thin =
@@ -87,7 +87,7 @@ class Gemm final : public StepKernels {
     return context_.device.hopper && !is_strict_ && !is_thin && shape_.suits_tensor_maps(symbols);
   }
 
-  Tiling tiling_of(std::span<const int64_t> symbols, size_t variant) const {
+  Tiling tiling_of(Symbols symbols, size_t variant) const {
     if (const auto tiling = forms_.lasting(variant)) return *tiling;
     return best_tilings(suits_hopper(symbols), sizes(symbols), context_.device, context_.width,
                         variant + 1)

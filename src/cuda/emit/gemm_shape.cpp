@@ -27,8 +27,7 @@ std::optional<ir::Dim> pixel_stride(const ConvStep& conv) {
 
 /// An im2col map visits the window positions from its lower corner to the image's far edge plus
 /// its upper corner. `axis` is 0 for the height.
-std::pair<int64_t, int64_t> corners(const ConvStep& conv, size_t axis,
-                                    std::span<const int64_t> symbols) {
+std::pair<int64_t, int64_t> corners(const ConvStep& conv, size_t axis, Symbols symbols) {
   const int64_t lower = -conv.pads[axis].evaluate({symbols});
   return {lower, lower + (conv.output_size[axis].evaluate({symbols}) - 1) * conv.strides[axis] -
                      (conv.input_size[axis].evaluate({symbols}) - 1)};
@@ -59,7 +58,7 @@ GemmShape::GemmShape(const ConvStep& step, const Program& program)
   }
 }
 
-bool GemmShape::suits_tensor_maps(std::span<const int64_t> symbols) const {
+bool GemmShape::suits_tensor_maps(Symbols symbols) const {
   if (!runs_along_depth(a) || !runs_along_depth(b) || batch.size() + 2 > kMapAxes) return false;
   const int64_t largest = std::max({rows().evaluate({symbols}), columns().evaluate({symbols}),
                                     depth.evaluate({symbols}), ir::count_at(batch, {symbols})});
@@ -74,8 +73,7 @@ bool GemmShape::suits_tensor_maps(std::span<const int64_t> symbols) const {
   return true;
 }
 
-std::vector<TensorMap> GemmShape::tensor_maps(int tile_rows, int tile_columns,
-                                              std::span<const int64_t> symbols,
+std::vector<TensorMap> GemmShape::tensor_maps(int tile_rows, int tile_columns, Symbols symbols,
                                               const Addresses& addresses) const {
   const size_t bytes = size_of(element);
   const auto step = static_cast<uint32_t>(128 / bytes);

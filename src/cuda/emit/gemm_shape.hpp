@@ -27,11 +27,10 @@ struct GemmShape {
   const ir::Dim& rows() const { return epilogue.outer[batch.size()]; }
   const ir::Dim& columns() const { return epilogue.outer.back(); }
 
-  bool suits_tensor_maps(std::span<const int64_t> symbols) const;
+  bool suits_tensor_maps(Symbols symbols) const;
 
   /// The maps of `a` and `b`, for tiles of this size.
-  std::vector<TensorMap> tensor_maps(int tile_rows, int tile_columns,
-                                     std::span<const int64_t> symbols,
+  std::vector<TensorMap> tensor_maps(int tile_rows, int tile_columns, Symbols symbols,
                                      const Addresses& addresses) const;
 };
 

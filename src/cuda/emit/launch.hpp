@@ -10,21 +10,17 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "base/hash.hpp"
+#include "cuda/driver/capabilities.hpp"
 #include "hotloop/options.hpp"
 #include "program/program.hpp"
 
+struct CUstream_st;
+
 namespace hotloop::cuda {
 
-struct DeviceFacts {
-  int architecture = 90;  ///< 75, 80, 90, 120...
-  int multiprocessors = 132;
-  size_t shared_bytes = 227 << 10;  ///< The most that one block may have.
-
-  /// Clusters, PDL, TMA and wgmma may be used, and kernels are built for sm_90a with
-  /// HOTLOOP_HOPPER defined.
-  bool hopper = true;
-};
+struct Function;
 
 /// A translation unit with one `extern "C" __global__` function, whose one parameter is a struct
 /// called Arguments. It includes only the embedded headers, by bare name: "prelude.cuh".
@@ -52,8 +48,8 @@ struct TensorMap {
   std::array<uint32_t, 2> pixel_strides{1, 1};
 };
 
-/// Every kernel calls `await_inputs()` before it touches memory that another kernel writes, so on
-/// Hopper any launch may depend on any other programmatically.
+/// Every kernel calls `await_inputs()` before it touches memory that another kernel writes, so with
+/// PDL any launch may start before any other has ended.
 struct Launch {
   std::shared_ptr<const Source> source;
   std::array<uint32_t, 3> grid{1, 1, 1};
@@ -62,6 +58,12 @@ struct Launch {
   size_t shared_bytes = 0;
   std::vector<std::byte> arguments;
   std::vector<TensorMap> tensor_maps;
+  std::shared_ptr<const Function> function;  ///< The loaded kernel. Jit::load sets it.
+
+  /// If set, it puts a library's work on the stream, and of the rest only the name has a meaning.
+  std::function<void(CUstream_st*)> library_call;
+
+  const std::string& name() const { return source->name; }
 };
 
 /// Where things lie on the device, for one binding.
@@ -71,6 +73,8 @@ struct Addresses {
   uint64_t fault = 0;  ///< The status word: a mapped int that a bad index sets to 1.
 };
 
+using Symbols = std::span<const int64_t>;
+
 inline constexpr size_t kFirstLastingVariant = 100;
 
 /// The kernels of one step. Safe to use from several threads at once.
@@ -78,25 +82,22 @@ class StepKernels {
  public:
   virtual ~StepKernels() = default;
 
-  /// How many ways there are to run the step at these sizes. Variant 0 is the best guess.
-  virtual size_t variants(std::span<const int64_t> /*symbols*/) const { return 1; }
+  /// How many ways there are to run the step at these sizes. Variant 0 is the best guess. A
+  /// library may have none.
+  virtual size_t variants(Symbols /*symbols*/) const { return 1; }
 
   /// Another number for variant 0 at these sizes, which names the same kernel at all sizes.
-  virtual size_t lasting_variant(std::span<const int64_t> /*symbols*/) const { return 0; }
+  virtual size_t lasting_variant(Symbols /*symbols*/) const { return 0; }
 
   /// A rough time, in cycles, for variant 0 or a lasting one. It is infinite if that cannot run at
   /// these sizes, and 0 for a step whose only lasting variant is 0.
-  virtual double cycles(std::span<const int64_t> /*symbols*/, size_t /*variant*/) const {
-    return 0;
-  }
+  virtual double cycles(Symbols /*symbols*/, size_t /*variant*/) const { return 0; }
 
   /// Uninitialised scratch memory that the launches need.
-  virtual size_t workspace_bytes(std::span<const int64_t> /*symbols*/, size_t /*variant*/) const {
-    return 0;
-  }
+  virtual size_t workspace_bytes(Symbols /*symbols*/, size_t /*variant*/) const { return 0; }
 
   /// They run in order. An empty domain gives none.
-  virtual std::vector<Launch> launches(std::span<const int64_t> symbols, size_t variant,
+  virtual std::vector<Launch> launches(Symbols symbols, size_t variant,
                                        const Addresses& addresses) const = 0;
 };
 

@@ -39,11 +39,9 @@ class Pointwise final : public StepKernels {
                                      &Instruction::kind) >= kStencilLoads;
   }
 
-  size_t variants(std::span<const int64_t> symbols) const override {
-    return candidates(symbols).size();
-  }
+  size_t variants(Symbols symbols) const override { return candidates(symbols).size(); }
 
-  std::vector<Launch> launches(std::span<const int64_t> symbols, size_t variant,
+  std::vector<Launch> launches(Symbols symbols, size_t variant,
                                const Addresses& addresses) const override {
     const int64_t count = ir::count_at(kernel_.outer, {symbols});
     if (count == 0) return {};
@@ -57,7 +55,7 @@ class Pointwise final : public StepKernels {
  private:
   size_t row_axis() const { return std::max<size_t>(kernel_.outer.size(), 3) - 3; }
 
-  std::vector<Form> candidates(std::span<const int64_t> symbols) const {
+  std::vector<Form> candidates(Symbols symbols) const {
     const std::vector<int64_t> sizes = ir::evaluate(kernel_.outer, {symbols});
     const int64_t spare =
         ir::count_at(kernel_.outer, {symbols}) / (context_.device.multiprocessors * kBusyThreads);

@@ -24,11 +24,11 @@ class Prefix final : public StepKernels {
         totals_(generate(context.program, "total_segments")),
         scan_(generate(context.program, "scan")) {}
 
-  size_t workspace_bytes(std::span<const int64_t> symbols, size_t /*variant*/) const override {
+  size_t workspace_bytes(Symbols symbols, size_t /*variant*/) const override {
     return is_split(symbols) ? segments(symbols) * size_of(total_) : 0;
   }
 
-  std::vector<Launch> launches(std::span<const int64_t> symbols, size_t /*variant*/,
+  std::vector<Launch> launches(Symbols symbols, size_t /*variant*/,
                                const Addresses& addresses) const override {
     if (segments(symbols) == 0) return {};
     std::vector<Launch> launches;
@@ -42,11 +42,9 @@ class Prefix final : public StepKernels {
   }
 
  private:
-  bool is_split(std::span<const int64_t> symbols) const {
-    return step_.length.evaluate({symbols}) > kSegment;
-  }
+  bool is_split(Symbols symbols) const { return step_.length.evaluate({symbols}) > kSegment; }
 
-  int64_t segments(std::span<const int64_t> symbols) const {
+  int64_t segments(Symbols symbols) const {
     return step_.rows.evaluate({symbols}) *
            ceil_div(step_.length.evaluate({symbols}), segment_length_.evaluate({symbols}));
   }

@@ -123,11 +123,9 @@ class Recurrence final : public StepKernels {
   const Cell& cell() const { return cell_; }
   bool is_possible() const { return fits({context_.device.hopper ? kMostBlocks : 1, 1}); }
 
-  size_t variants(std::span<const int64_t> symbols) const override {
-    return candidates(symbols).size();
-  }
+  size_t variants(Symbols symbols) const override { return candidates(symbols).size(); }
 
-  std::vector<Launch> launches(std::span<const int64_t> symbols, size_t variant,
+  std::vector<Launch> launches(Symbols symbols, size_t variant,
                                const Addresses& addresses) const override {
     const int64_t rows = cell_.rows().evaluate({symbols});
     if (rows == 0 || cell_.trips().evaluate({symbols}) <= 0) return {};
@@ -157,7 +155,7 @@ class Recurrence final : public StepKernels {
            ceil_div(threads(form), 128) * 128 * registers(form) <= 65536;
   }
 
-  std::vector<Form> candidates(std::span<const int64_t> symbols) const {
+  std::vector<Form> candidates(Symbols symbols) const {
     const int most_blocks = context_.device.hopper ? kMostBlocks : 1;
     const int64_t weights = gates() * cell_.units() * cell_.units();
     Form best{1, 1};

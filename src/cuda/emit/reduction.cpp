@@ -213,15 +213,13 @@ class Reduction final : public StepKernels {
         outer > 0 && runs_along(outer - 1) && !runs_along(outer + kernel_.inner.size() - 1);
   }
 
-  size_t variants(std::span<const int64_t> symbols) const override {
-    return candidates(symbols).size();
-  }
+  size_t variants(Symbols symbols) const override { return candidates(symbols).size(); }
 
-  size_t lasting_variant(std::span<const int64_t> symbols) const override {
+  size_t lasting_variant(Symbols symbols) const override {
     return forms_.lasting_variant(form_of(symbols, 0));
   }
 
-  double cycles(std::span<const int64_t> symbols, size_t variant) const override {
+  double cycles(Symbols symbols, size_t variant) const override {
     const Form form = form_of(symbols, variant);
     if (fastest_size(symbols) % form.lanes != 0) return INFINITY;
     const int64_t rows = ir::count_at(kernel_.outer, {symbols}) / (by_columns_ ? form.lanes : 1);
@@ -231,7 +229,7 @@ class Reduction final : public StepKernels {
     return std::max(waves, 1.0) * (600 + 200 * static_cast<double>(ceil_div(packs, form.team)));
   }
 
-  std::vector<Launch> launches(std::span<const int64_t> symbols, size_t variant,
+  std::vector<Launch> launches(Symbols symbols, size_t variant,
                                const Addresses& addresses) const override {
     const int64_t rows = ir::count_at(kernel_.outer, {symbols});
     if (rows == 0) return {};
@@ -251,16 +249,16 @@ class Reduction final : public StepKernels {
     return index.mentions(ir::AtomKind::Axis, kernel_.outer.size() + kernel_.inner.size() - 1);
   }
 
-  int64_t fastest_size(std::span<const int64_t> symbols) const {
+  int64_t fastest_size(Symbols symbols) const {
     return (by_columns_ ? kernel_.outer : kernel_.inner).back().evaluate({symbols});
   }
 
-  Form form_of(std::span<const int64_t> symbols, size_t variant) const {
+  Form form_of(Symbols symbols, size_t variant) const {
     if (const auto form = forms_.lasting(variant)) return *form;
     return candidates(symbols).at(variant);
   }
 
-  std::vector<Form> candidates(std::span<const int64_t> symbols) const {
+  std::vector<Form> candidates(Symbols symbols) const {
     int64_t rows = ir::count_at(kernel_.outer, {symbols});
     int64_t packs = ir::count_at(kernel_.inner, {symbols});
     const int64_t fastest = fastest_size(symbols);

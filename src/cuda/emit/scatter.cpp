@@ -34,11 +34,11 @@ class Scatter final : public StepKernels {
         sort_(emit_sort({false, 1, step.count, step.positions, kWorkspace}, context)),
         update_(generate(step, context.program)) {}
 
-  size_t workspace_bytes(std::span<const int64_t> symbols, size_t variant) const override {
+  size_t workspace_bytes(Symbols symbols, size_t variant) const override {
     return sort_->workspace_bytes(symbols, variant);
   }
 
-  std::vector<Launch> launches(std::span<const int64_t> symbols, size_t variant,
+  std::vector<Launch> launches(Symbols symbols, size_t variant,
                                const Addresses& addresses) const override {
     std::vector<Launch> launches = sort_->launches(symbols, variant, addresses);
     if (launches.empty()) return launches;

@@ -18,13 +18,13 @@ class Sort final : public StepKernels {
   Sort(SortStep step, const EmitContext& context)
       : step_(std::move(step)), program_(context.program) {}
 
-  size_t workspace_bytes(std::span<const int64_t> symbols, size_t /*variant*/) const override {
+  size_t workspace_bytes(Symbols symbols, size_t /*variant*/) const override {
     const int64_t length = step_.length.evaluate({symbols});
     const int64_t entries = length > kSlots ? 2 * step_.rows.evaluate({symbols}) * length : 0;
     return (room_for_target().evaluate({symbols}) + entries) * kEntryBytes;
   }
 
-  std::vector<Launch> launches(std::span<const int64_t> symbols, size_t /*variant*/,
+  std::vector<Launch> launches(Symbols symbols, size_t /*variant*/,
                                const Addresses& addresses) const override {
     const int64_t rows = step_.rows.evaluate({symbols});
     const int64_t length = step_.length.evaluate({symbols});

@@ -4,8 +4,8 @@
 
 #include "base/dump.hpp"
 #include "base/fail.hpp"
+#include "cpu/threads.hpp"
 #include "cuda/jit/tensor_map.hpp"
-#include "cuda/replay/copy_team.hpp"
 
 namespace hotloop::cuda {
 namespace {
@@ -66,21 +66,20 @@ void Jit::build_all(const std::map<Digest, const Source*>& sources) {
   };
   {
     std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min(sources.size(), usable_cores()))
+    while (helpers.size() + 1 < std::min(sources.size(), cpu::usable_cores()))
       helpers.emplace_back(work);
     work();
   }
   if (failure) std::rethrow_exception(failure);
 }
 
-void Jit::attach(Operation& operation, const std::shared_ptr<Function>& function) const {
-  Launch& launch = operation.launch;
+void Jit::attach(Launch& launch, const std::shared_ptr<Function>& function) const {
   if (launch.arguments.size() > function->argument_bytes ||
       launch.shared_bytes > device_.shared_bytes) {
     fail<Error>(
         "internal error: {} was given {} bytes of arguments and takes {}, with at most {} "
         "of shared memory; please report this",
-        str(operation), launch.arguments.size(), function->argument_bytes, device_.shared_bytes);
+        str(launch), launch.arguments.size(), function->argument_bytes, device_.shared_bytes);
   }
   launch.arguments.resize(function->argument_bytes);
   encode_tensor_maps(launch);
@@ -94,7 +93,7 @@ void Jit::attach(Operation& operation, const std::shared_ptr<Function>& function
                                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
     function->prefers_shared_memory = true;
   }
-  operation.function = function;
+  launch.function = function;
 }
 
 void Jit::load(std::span<Task> tasks) {
@@ -102,19 +101,19 @@ void Jit::load(std::span<Task> tasks) {
   if (functions_.size() > kMostFunctions) {
     std::erase_if(functions_, [](const auto& entry) { return entry.second.use_count() == 1; });
   }
-  std::vector<Operation*> waiting;
+  std::vector<Launch*> waiting;
   std::map<Digest, const Source*> missing;
   for (Task& task : tasks) {
-    for (Operation& operation : task.operations) {
-      if (operation.library_call || operation.function) continue;
-      const Source* source = operation.launch.source.get();
-      waiting.push_back(&operation);
+    for (Launch& launch : task.launches) {
+      if (launch.library_call || launch.function) continue;
+      const Source* source = launch.source.get();
+      waiting.push_back(&launch);
       if (!functions_.contains(source->digest)) missing[source->digest] = source;
     }
   }
   build_all(missing);
-  for (Operation* operation : waiting) {
-    attach(*operation, functions_.at(operation->launch.source->digest));
+  for (Launch* launch : waiting) {
+    attach(*launch, functions_.at(launch->source->digest));
   }
 }
 

@@ -19,7 +19,7 @@ class Jit {
  public:
   Jit(CUcontext context, const DeviceFacts& device, Counters& counters);
 
-  /// Makes the tasks' operations ready to launch, compiling what they need side by side. If one
+  /// Makes the tasks' launches ready to launch, compiling what they need side by side. If one
   /// kernel fails, the others are still kept for a later call.
   void load(std::span<Task> tasks);
 
@@ -28,7 +28,7 @@ class Jit {
  private:
   std::shared_ptr<Function> build(const Source& source) const;
   void build_all(const std::map<Digest, const Source*>& sources);
-  void attach(Operation& operation, const std::shared_ptr<Function>& function) const;
+  void attach(Launch& launch, const std::shared_ptr<Function>& function) const;
 
   CUcontext context_;
   DeviceFacts device_;

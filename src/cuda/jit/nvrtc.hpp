@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/hash.hpp"
-#include "cuda/backend.hpp"
+#include "cuda/driver/info.hpp"
 #include "cuda/emit/launch.hpp"
 
 namespace hotloop::cuda {

@@ -6,22 +6,20 @@
 
 namespace hotloop::cuda {
 
-std::string str(const Operation& operation) {
-  if (operation.library_call) return operation.name();
-  const Launch& launch = operation.launch;
-  std::string text = fmt::format("{} <<<{}x{}x{}, {}", operation.name(), launch.grid[0],
+std::string str(const Launch& launch) {
+  if (launch.library_call) return launch.name();
+  std::string text = fmt::format("{} <<<{}x{}x{}, {}", launch.name(), launch.grid[0],
                                  launch.grid[1], launch.grid[2], launch.threads);
   if (launch.cluster > 1) text += fmt::format(", cluster {}", launch.cluster);
   if (launch.shared_bytes > 0) text += fmt::format(", {} KB", (launch.shared_bytes + 1023) / 1024);
   return text + ">>>";
 }
 
-void enqueue(const Operation& operation, CUstream stream) {
-  if (operation.library_call) {
-    operation.library_call(stream);
+void enqueue(const Launch& launch, CUstream stream) {
+  if (launch.library_call) {
+    launch.library_call(stream);
     return;
   }
-  const Launch& launch = operation.launch;
   CUlaunchAttribute cluster{};
   cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
   cluster.value.clusterDim = {launch.cluster, 1, 1};
@@ -36,7 +34,7 @@ void enqueue(const Operation& operation, CUstream stream) {
                               .attrs = launch.cluster > 1 ? &cluster : nullptr,
                               .numAttrs = launch.cluster > 1 ? 1U : 0U};
   void* arguments = const_cast<std::byte*>(launch.arguments.data());
-  driver().cuLaunchKernelEx(&config, operation.function->handle, &arguments, nullptr);
+  driver().cuLaunchKernelEx(&config, launch.function->handle, &arguments, nullptr);
 }
 
 }  // namespace hotloop::cuda

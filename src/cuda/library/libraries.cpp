@@ -1,6 +1,5 @@
 #include "cuda/library/libraries.hpp"
 
-#include "cuda/replay/graph.hpp"
 #include "hotloop/error.hpp"
 
 namespace hotloop::cuda {

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "base/hash.hpp"
-#include "cuda/backend.hpp"
 #include "cuda/driver/driver.hpp"
+#include "cuda/driver/info.hpp"
 
 namespace hotloop::cuda {
 

@@ -1,5 +1,6 @@
 #include "cuda/library/library_step.hpp"
 
+#include <algorithm>
 #include "cuda/driver/memory.hpp"
 #include "cuda/emit/emitters.hpp"
 #include "cuda/library/problems.hpp"
@@ -7,28 +8,26 @@
 namespace hotloop::cuda {
 namespace {
 
-using Symbols = std::span<const int64_t>;
-
 std::pair<const View&, const View&> operands_of(const MatMulStep& step) { return {step.a, step.b}; }
 std::pair<const View&, const View&> operands_of(const ConvStep& step) {
   return {step.image, step.weights};
 }
 
 template <class Product>
-class LibraryVariants final : public Variants {
+class LibraryVariants final : public StepKernels {
  public:
   LibraryVariants(const Step& step, const EmitContext& context, Libraries& libraries)
       : product_(std::get<Product>(step.work)), context_(context), libraries_(libraries) {}
 
-  size_t count(Symbols symbols) const override { return plans_at(symbols).plans.size(); }
+  size_t variants(Symbols symbols) const override { return plans_at(symbols).plans.size(); }
 
   size_t workspace_bytes(Symbols symbols, size_t variant) const override {
     const Plans found = plans_at(symbols);
     return found.product_bytes + found.plans.at(variant).workspace_bytes;
   }
 
-  std::vector<Operation> operations(Symbols symbols, size_t variant,
-                                    const Addresses& addresses) const override {
+  std::vector<Launch> launches(Symbols symbols, size_t variant,
+                               const Addresses& addresses) const override {
     const auto address_of = [&](const View& view) {
       const size_t element = size_of(context_.program.buffers[view.buffer].dtype);
       return addresses.buffers[view.buffer] + view.offset.evaluate({symbols}) * element;
@@ -41,20 +40,16 @@ class LibraryVariants final : public Variants {
                             .result = fused ? address_of(fused->result) : addresses.workspace,
                             .workspace = addresses.workspace + product_bytes};
     const LibraryPlan& plan = plans.at(variant);
-    std::vector<Operation> operations(1);
-    operations[0].launch.source = std::make_shared<Source>(Source{plan.name});
-    operations[0].library_call = [run = plan.run, operands](CUstream stream) {
-      run(operands, stream);
-    };
-    if (fused) return operations;
+    const auto call = [run = plan.run, operands](CUstream stream) { run(operands, stream); };
+    std::vector launches = {
+        Launch{.source = std::make_shared<Source>(Source{plan.name}), .library_call = call}};
+    if (fused) return launches;
 
     std::call_once(emitted_, [&] {
       epilogue_ = emit_epilogue_from_workspace(product_.epilogue, 1, context_);
     });
-    for (Launch& launch : epilogue_->launches(symbols, 0, addresses)) {
-      operations.push_back({std::move(launch)});
-    }
-    return operations;
+    std::ranges::copy(epilogue_->launches(symbols, 0, addresses), std::back_inserter(launches));
+    return launches;
   }
 
  private:
@@ -95,8 +90,8 @@ class LibraryVariants final : public Variants {
 
 }  // namespace
 
-std::unique_ptr<Variants> library_variants(const Step& step, const EmitContext& context,
-                                           Libraries& libraries) {
+std::unique_ptr<StepKernels> library_variants(const Step& step, const EmitContext& context,
+                                              Libraries& libraries) {
   if (std::holds_alternative<MatMulStep>(step.work)) {
     return std::make_unique<LibraryVariants<MatMulStep>>(step, context, libraries);
   }

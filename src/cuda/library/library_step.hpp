@@ -5,14 +5,14 @@
 
 #include <memory>
 
+#include "cuda/emit/launch.hpp"
 #include "cuda/library/libraries.hpp"
-#include "cuda/library/variants.hpp"
 
 namespace hotloop::cuda {
 
 /// Null for other kinds of step. It costs nothing until it is used. The result refers to `step`,
 /// to the program and to `libraries`.
-std::unique_ptr<Variants> library_variants(const Step& step, const EmitContext& context,
-                                           Libraries& libraries);
+std::unique_ptr<StepKernels> library_variants(const Step& step, const EmitContext& context,
+                                              Libraries& libraries);
 
 }  // namespace hotloop::cuda

@@ -6,7 +6,6 @@
 #include "base/fail.hpp"
 #include "base/trace.hpp"
 #include "cuda/debug/guards.hpp"
-#include "cuda/tune/profile.hpp"
 
 namespace hotloop::cuda {
 
@@ -23,6 +22,24 @@ std::vector<std::vector<uint64_t>> places_copied(const std::vector<Task>& first,
     places.emplace_back();
   }
   return places;
+}
+
+/// Runs a loaded launch to its end, and records its GPU time as a kernel of the call's trace.
+void run_traced(const Launch& launch, const Step& step, ExecutionContext& context) {
+  OwnedEvent before;
+  OwnedEvent after;
+  driver().cuEventCreate(before.receive(), CU_EVENT_DEFAULT);
+  driver().cuEventCreate(after.receive(), CU_EVENT_DEFAULT);
+  const trace::Clock::time_point start = trace::Clock::now();
+  driver().cuEventRecord(before.get(), context.stream());
+  enqueue(launch, context.stream());
+  driver().cuEventRecord(after.get(), context.stream());
+  context.wait();
+  float milliseconds = 0;
+  driver().cuEventElapsedTime(&milliseconds, before.get(), after.get());
+  const auto length = std::chrono::nanoseconds(static_cast<int64_t>(milliseconds * 1e6));
+  trace::record_kernel(kind_of(step), summary_of(step.origins), start,
+                       std::min(start + length, trace::Clock::now()));
 }
 
 }  // namespace
@@ -44,7 +61,7 @@ Binding::Binding(const CompiledProgram& program, const Call& call, Choices choic
   copied_ = places_copied(tasks, last);
   program.for_each_run(call.symbols, [&](size_t step, Symbols symbols) {
     tasks.push_back(program.task(step, symbols, choices_.steps[step], layout_));
-    kernels_ += std::ssize(tasks.back().operations);
+    kernels_ += std::ssize(tasks.back().launches);
   });
   std::ranges::move(last, std::back_inserter(tasks));
   runtime_.jit.load(tasks);
@@ -90,16 +107,16 @@ bool Binding::move_on(const Call& call, const Choices& choices) {
 void Binding::launch_plainly(std::vector<Task> tasks, const Step* step) {
   runtime_.jit.load(tasks);
   for (const Task& task : tasks) {
-    for (const Operation& operation : task.operations) {
+    for (const Launch& launch : task.launches) {
       try {
         if (step != nullptr && trace::wants_kernels()) {
-          run_traced(operation, *step, context_);
+          run_traced(launch, *step, context_);
         } else {
-          enqueue(operation, context_.stream());
+          enqueue(launch, context_.stream());
         }
         if (runtime_.switches.sync) context_.wait();
       } catch (const DeviceError& error) {
-        fail<DeviceError>("{} for {}: {}", str(operation),
+        fail<DeviceError>("{} for {}: {}", str(launch),
                           step != nullptr ? summary_of(step->origins) : "the inputs or outputs",
                           error.what());
       }
@@ -127,6 +144,21 @@ void Binding::compute(Symbols symbols) {
   runtime_.counters.kernels += kernels_;
 }
 
+void Binding::check_all_guards() const {
+  for (size_t index = 0; index < program_.steps().size(); ++index) {
+    const CompiledStep& step = program_.steps()[index];
+    if (!step.own) continue;
+    const auto writer =
+        fmt::format("which step {} ({}) writes", index, summary_of(step.step->origins));
+    check_guards(layout_.workspaces[index], "the workspace, " + writer, context_.stream());
+    for (const BufferId buffer : step.accesses.writes) {
+      if (layout_.addresses[buffer] == 0) continue;
+      check_guards(layout_.range_of(buffer), fmt::format("buffer {}, {}", buffer, writer),
+                   context_.stream());
+    }
+  }
+}
+
 void Binding::run(const Call& call, std::span<const Tensor> results) {
   using trace::Phase;
   trace::Span span(Phase::CopyIn, call.timing);
@@ -134,7 +166,7 @@ void Binding::run(const Call& call, std::span<const Tensor> results) {
 
   CopyTeam::Job copies(runtime_.copiers);
   try {
-    if (runtime_.switches.guard) poison(layout_.arena, context_);
+    if (runtime_.switches.guard) poison(layout_.arena, context_.stream());
     ports_->send(call.inputs, copies);
     // A wait takes microseconds, so one is added only to set a transfer apart.
     if (phases_apart && ports_->transfers_inputs()) context_.wait();
@@ -150,7 +182,7 @@ void Binding::run(const Call& call, std::span<const Tensor> results) {
     context_.wait();
     if (!fetches_apart) span.next(Phase::CopyOut);
     ports_->finish_fetching(results);
-    if (runtime_.switches.guard) check_guards(program_, layout_, context_);
+    if (runtime_.switches.guard) check_all_guards();
   } catch (...) {
     context_.drain();  // Copies may still be using the inputs and the results.
     throw;

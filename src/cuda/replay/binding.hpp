@@ -6,7 +6,6 @@
 
 #include "cuda/replay/graph.hpp"
 #include "cuda/replay/ports.hpp"
-#include "cuda/tune/choices.hpp"
 
 namespace hotloop::cuda {
 
@@ -27,6 +26,7 @@ class Binding {
   void run(const Call& call, std::span<const Tensor> results);
 
  private:
+  void check_all_guards() const;
   void compute(Symbols symbols);
   void launch_plainly(Symbols symbols);
   void launch_plainly(std::vector<Task> tasks, const Step* step);

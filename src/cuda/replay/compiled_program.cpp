@@ -14,34 +14,6 @@ namespace {
 
 constexpr double kMostRuns = 1 << 17;
 
-class OwnVariants final : public Variants {
- public:
-  explicit OwnVariants(std::unique_ptr<StepKernels> kernels) : kernels_(std::move(kernels)) {}
-
-  size_t count(Symbols symbols) const override { return kernels_->variants(symbols); }
-  size_t lasting(Symbols symbols) const override { return kernels_->lasting_variant(symbols); }
-
-  double cycles(Symbols symbols, size_t variant) const override {
-    return kernels_->cycles(symbols, variant);
-  }
-
-  size_t workspace_bytes(Symbols symbols, size_t variant) const override {
-    return kernels_->workspace_bytes(symbols, variant);
-  }
-
-  std::vector<Operation> operations(Symbols symbols, size_t variant,
-                                    const Addresses& addresses) const override {
-    std::vector<Operation> operations;
-    for (Launch& launch : kernels_->launches(symbols, variant, addresses)) {
-      operations.push_back({std::move(launch)});
-    }
-    return operations;
-  }
-
- private:
-  std::unique_ptr<StepKernels> kernels_;
-};
-
 PlanOptions plan_options(double width, const Switches& switches) {
   return {.place_ports = true, .spread = switches.arrangement.branches && width > 1};
 }
@@ -64,11 +36,9 @@ void CompiledProgram::add_steps(const std::vector<Step>& steps, bool with_kernel
   for (const Step& step : steps) {
     const size_t index = steps_.size();
     CompiledStep compiled{&step, accesses_of(step), uses_symbols(step)};
-    if (auto kernels = with_kernels ? emit(step, emitting) : nullptr) {
-      compiled.own = std::make_unique<OwnVariants>(std::move(kernels));
-      if (runtime_.switches.libraries != Switches::Libraries::Never) {
-        compiled.library = library_variants(step, emitting, runtime_.libraries);
-      }
+    if (with_kernels) compiled.own = emit(step, emitting);
+    if (compiled.own && runtime_.switches.libraries != Switches::Libraries::Never) {
+      compiled.library = library_variants(step, emitting, runtime_.libraries);
     }
     const bool repeated = with_kernels && !compiled.own;
     repeats_steps_ |= repeated;
@@ -126,7 +96,7 @@ std::vector<size_t> CompiledProgram::workspace_bytes(Symbols symbols,
   for (size_t step = 0; step < steps_.size(); ++step) {
     if (!steps_[step].own) continue;
     bytes[step] =
-        steps_[step].variants(choices[step]).workspace_bytes(symbols, choices[step].variant);
+        steps_[step].kernels(choices[step]).workspace_bytes(symbols, choices[step].variant);
   }
   return bytes;
 }
@@ -171,7 +141,7 @@ bool CompiledProgram::fits(const Layout& layout, Symbols symbols,
   for (size_t step = 0; step < steps_.size(); ++step) {
     if (!steps_[step].own || !steps_[step].uses_symbols) continue;
     const size_t needed =
-        steps_[step].variants(choices[step]).workspace_bytes(symbols, choices[step].variant);
+        steps_[step].kernels(choices[step]).workspace_bytes(symbols, choices[step].variant);
     if (needed > layout.workspaces[step].bytes) return false;
   }
   return shared_stores_.disjoint(symbols) == layout.disjoint_stores;
@@ -181,7 +151,7 @@ Task CompiledProgram::task(size_t step, Symbols symbols, Choice choice,
                            const Layout& layout) const {
   const CompiledStep& compiled = steps_[step];
   const Addresses addresses{layout.addresses, layout.workspaces[step].address, layout.fault};
-  Task task{compiled.variants(choice).operations(symbols, choice.variant, addresses)};
+  Task task{compiled.kernels(choice).launches(symbols, choice.variant, addresses)};
   for (const BufferId buffer : compiled.accesses.reads) {
     if (!constants_[buffer].block) task.accesses.push_back({layout.range_of(buffer)});
   }

@@ -7,15 +7,26 @@
 #include <span>
 #include <vector>
 
-#include "cuda/library/variants.hpp"
 #include "cuda/replay/runtime.hpp"
 #include "cuda/replay/shared_stores.hpp"
-#include "cuda/tune/choice_history.hpp"
 #include "program/memory_plan.hpp"
 
 namespace hotloop::cuda {
 
-using Symbols = std::span<const int64_t>;
+/// Which variant runs a step.
+struct Choice {
+  bool library = false;
+  size_t variant = 0;
+
+  bool operator==(const Choice&) const = default;
+};
+
+struct Choices {
+  std::vector<Choice> steps;
+  Arrangement arrangement;
+
+  bool operator==(const Choices&) const = default;
+};
 
 struct CompiledStep {
   const Step* step;
@@ -23,10 +34,10 @@ struct CompiledStep {
   bool uses_symbols;
 
   /// Null for a loop whose body is repeated, and inside a loop that has its own kernel.
-  std::unique_ptr<Variants> own;
-  std::unique_ptr<Variants> library;  ///< Null unless a library may take the step.
+  std::unique_ptr<StepKernels> own;
+  std::unique_ptr<StepKernels> library;  ///< Null unless a library may take the step.
 
-  const Variants& variants(Choice choice) const { return choice.library ? *library : *own; }
+  const StepKernels& kernels(Choice choice) const { return choice.library ? *library : *own; }
 };
 
 /// Where everything lies for one set of sizes.
@@ -54,11 +65,6 @@ class CompiledProgram {
 
   /// Numbered as all_steps() does.
   const std::vector<CompiledStep>& steps() const { return steps_; }
-
-  /// The variants for sizes that have not been tuned.
-  std::vector<Choice> usual_choices(Symbols symbols) const {
-    return history_.choose(*this, symbols);
-  }
 
   /// Visits each run of each step that has kernels, in order, with its iterations' symbols set.
   void for_each_run(Symbols symbols, const std::function<void(size_t, Symbols)>& visitor) const;
@@ -95,7 +101,7 @@ class CompiledProgram {
   std::vector<DeviceConstant> constants_;
   std::vector<CompiledStep> steps_;
   bool repeats_steps_ = false;
-  mutable ChoiceHistory history_;
+
   std::vector<size_t> step_ends_;  ///< Where each step's successor is, past a loop's body.
 };
 

@@ -1,12 +1,12 @@
 #include "cuda/replay/copy_team.hpp"
 
 #include <emmintrin.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <optional>
+#include "cpu/threads.hpp"
 
 namespace hotloop::cuda {
 namespace {
@@ -48,17 +48,10 @@ void stream_bytes(std::byte* to, const std::byte* from, size_t bytes) {
 
 }  // namespace
 
-size_t usable_cores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) {
-    return std::max(std::thread::hardware_concurrency(), 1U);
-  }
-  return CPU_COUNT(&cores);
-}
-
 CopyTeam::CopyTeam(int threads)
-    : threads_(std::min(threads > 0 ? static_cast<size_t>(threads) : (usable_cores() * 3 + 3) / 4,
-                        kMostThreads)) {}
+    : threads_(
+          std::min(threads > 0 ? static_cast<size_t>(threads) : (cpu::usable_cores() * 3 + 3) / 4,
+                   kMostThreads)) {}
 
 CopyTeam::~CopyTeam() {
   stopping_ = true;

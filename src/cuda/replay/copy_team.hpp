@@ -12,9 +12,6 @@
 
 namespace hotloop::cuda {
 
-/// The cores that this process may run on.
-size_t usable_cores();
-
 /// The calling thread works too. It never waits for a helper to wake, and takes over the piece of
 /// one that has lost its core, so a copy is hardly ever slower than it would be alone. Helpers
 /// start when first needed, and sleep when calls stop coming.

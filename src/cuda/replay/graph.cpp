@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "cuda/replay/scheduler.hpp"
 
 namespace hotloop::cuda {
 namespace {
@@ -19,18 +20,17 @@ struct Node {
 };
 
 struct KernelParameters : CUDA_KERNEL_NODE_PARAMS {
-  explicit KernelParameters(const Operation& operation)
-      : CUDA_KERNEL_NODE_PARAMS{.func = operation.function->handle,
-                                .gridDimX = operation.launch.grid[0],
-                                .gridDimY = operation.launch.grid[1],
-                                .gridDimZ = operation.launch.grid[2],
-                                .blockDimX = operation.launch.threads,
+  explicit KernelParameters(const Launch& launch)
+      : CUDA_KERNEL_NODE_PARAMS{.func = launch.function->handle,
+                                .gridDimX = launch.grid[0],
+                                .gridDimY = launch.grid[1],
+                                .gridDimZ = launch.grid[2],
+                                .blockDimX = launch.threads,
                                 .blockDimY = 1,
                                 .blockDimZ = 1,
-                                .sharedMemBytes =
-                                    static_cast<unsigned>(operation.launch.shared_bytes),
+                                .sharedMemBytes = static_cast<unsigned>(launch.shared_bytes),
                                 .kernelParams = &arguments},
-        arguments(const_cast<std::byte*>(operation.launch.arguments.data())) {}
+        arguments(const_cast<std::byte*>(launch.arguments.data())) {}
   KernelParameters(const KernelParameters&) = delete;
 
   void* arguments;
@@ -46,15 +46,14 @@ class GraphBuilder {
     driver().cuGraphCreate(graph_.receive(), 0);
   }
 
-  Node add(const Operation& operation, std::span<const Node> predecessors) {
+  Node add(const Launch& launch, std::span<const Node> predecessors) {
     try {
-      const Node node = operation.library_call
-                            ? Node{add_library_call(operation)}
-                            : Node{add_kernel(operation), true, is_small(operation.launch)};
+      const Node node = launch.library_call ? Node{add_library_call(launch)}
+                                            : Node{add_kernel(launch), true, is_small(launch)};
       connect(predecessors, node);
       return node;
     } catch (const DeviceError& error) {
-      fail<DeviceError>("{}: {}", str(operation), error.what());
+      fail<DeviceError>("{}: {}", str(launch), error.what());
     }
   }
 
@@ -68,9 +67,8 @@ class GraphBuilder {
            small_launch_;
   }
 
-  CUgraphNode add_kernel(const Operation& operation) {
-    const Launch& launch = operation.launch;
-    const KernelParameters parameters(operation);
+  CUgraphNode add_kernel(const Launch& launch) {
+    const KernelParameters parameters(launch);
     CUgraphNode node = nullptr;
     driver().cuGraphAddKernelNode(&node, graph(), nullptr, 0, &parameters);
     if (launch.cluster > 1) {
@@ -88,8 +86,8 @@ class GraphBuilder {
     return node;
   }
 
-  CUgraphNode add_library_call(const Operation& operation) {
-    const OwnedGraph recording = record(operation.library_call, stream_);
+  CUgraphNode add_library_call(const Launch& launch) {
+    const OwnedGraph recording = record(launch.library_call, stream_);
     CUgraphNode node = nullptr;
     driver().cuGraphAddChildGraphNode(&node, graph(), nullptr, 0, recording.get());
     return node;
@@ -115,21 +113,6 @@ class GraphBuilder {
 
 }  // namespace
 
-OwnedGraph record(const std::function<void(CUstream)>& call, CUstream stream) {
-  const auto lock = lock_for_capture();
-  OwnedGraph recording;
-  CUgraph* result = recording.receive();
-  driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
-  try {
-    call(stream);
-  } catch (...) {
-    driver().cuStreamEndCapture.attempt(stream, result);
-    throw;
-  }
-  driver().cuStreamEndCapture(stream, result);
-  return recording;
-}
-
 Graph::Graph(std::span<const Task> tasks, Arrangement arrangement, const DeviceFacts& device,
              CUstream stream) {
   GraphBuilder builder(arrangement, device, stream);
@@ -137,12 +120,12 @@ Graph::Graph(std::span<const Task> tasks, Arrangement arrangement, const DeviceF
   std::vector<Node> last_nodes;
   for (const Task& task : tasks) {
     std::vector<Kernel>& kernels = kernels_.emplace_back();
-    if (task.operations.empty()) continue;
+    if (task.launches.empty()) continue;
     std::vector<Node> before;
     for (const size_t earlier : scheduler.add(task.accesses)) before.push_back(last_nodes[earlier]);
-    for (const Operation& operation : task.operations) {
-      before = {builder.add(operation, before)};
-      kernels.push_back({before[0].handle, operation.function, operation.launch.cluster});
+    for (const Launch& launch : task.launches) {
+      before = {builder.add(launch, before)};
+      kernels.push_back({before[0].handle, launch.function, launch.cluster});
     }
     last_nodes.push_back(before[0]);
   }
@@ -152,17 +135,17 @@ Graph::Graph(std::span<const Task> tasks, Arrangement arrangement, const DeviceF
 
 bool Graph::replace(size_t position, const Task& task) {
   std::vector<Kernel>& kernels = kernels_.at(position);
-  const auto can_replace = [](const Operation& operation, const Kernel& kernel) {
-    return operation.function && kernel.function && operation.launch.cluster == kernel.cluster;
+  const auto can_replace = [](const Launch& launch, const Kernel& kernel) {
+    return launch.function && kernel.function && launch.cluster == kernel.cluster;
   };
-  if (!std::ranges::equal(task.operations, kernels, can_replace)) return false;
+  if (!std::ranges::equal(task.launches, kernels, can_replace)) return false;
   for (size_t i = 0; i < kernels.size(); ++i) {
-    const KernelParameters parameters(task.operations[i]);
+    const KernelParameters parameters(task.launches[i]);
     if (driver().cuGraphExecKernelNodeSetParams.attempt(executable_.get(), kernels[i].node,
                                                         &parameters) != CUDA_SUCCESS) {
       return false;
     }
-    kernels[i].function = task.operations[i].function;
+    kernels[i].function = task.launches[i].function;
   }
   return true;
 }

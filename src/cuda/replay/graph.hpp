@@ -10,9 +10,6 @@
 
 namespace hotloop::cuda {
 
-/// What `call` puts on the stream, as a graph. None of it runs.
-OwnedGraph record(const std::function<void(CUstream)>& call, CUstream stream);
-
 class Graph {
  public:
   /// The tasks must be loaded. Library calls are recorded on `stream`, without being run.

@@ -113,7 +113,7 @@ std::vector<Task> Ports::copy_tasks(const std::vector<Route>& routes, bool inwar
     if (longest == 0) break;
     const std::array<uint32_t, 3> grid{static_cast<uint32_t>((longest - 1) / kCopyBlockBytes + 1),
                                        static_cast<uint32_t>(task.accesses.size()), 1};
-    task.operations.push_back(runtime_kernel("copy_ports", grid, kCopyThreads, pieces));
+    task.launches.push_back(runtime_kernel("copy_ports", grid, kCopyThreads, pieces));
     tasks.push_back(std::move(task));
   }
   return tasks;

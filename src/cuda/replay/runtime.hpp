@@ -8,7 +8,6 @@
 #include "cuda/replay/constants.hpp"
 #include "cuda/replay/copy_team.hpp"
 #include "cuda/replay/execution_context.hpp"
-#include "cuda/tune/winners.hpp"
 
 namespace hotloop::cuda {
 
@@ -22,7 +21,6 @@ struct Runtime {
   const DeviceFacts facts = device.facts(switches.portable);
   Jit jit{device.context(), facts, counters};
   Libraries libraries;
-  Winners winners;
   MemoryBudget budget{options.gpu_memory_limit};
   ConstantStore constants{budget};
   CopyTeam copiers{options.threads};

@@ -7,21 +7,9 @@
 #include <map>
 #include <span>
 #include <vector>
+#include "cuda/jit/task.hpp"
 
 namespace hotloop::cuda {
-
-struct Range {
-  uint64_t address = 0;
-  size_t bytes = 0;
-};
-
-struct Access {
-  Range range;
-  bool writes = false;
-
-  /// Writes with the same team, other than 0, are to different elements of the range.
-  size_t team = 0;
-};
 
 /// Deals tasks onto a few chains, and keeps for each the latest task of every chain that precedes
 /// it. So a task costs the same however many came before, and no edge follows from the others.

@@ -9,6 +9,24 @@
 namespace hotloop::cuda {
 namespace {
 
+/// A new size takes an earlier one's kernels while they are at most this much slower than its own.
+constexpr double kMostSlowdown = 1.3;
+constexpr size_t kMostRemembered = 32;
+
+/// What any kernel takes to start and to drain, on an H100.
+constexpr double kLeastCycles = 3000;
+
+/// `fixed` is the time of the steps that no size changes.
+double cycles_with(const std::vector<Choice>& choices, const CompiledProgram& program,
+                   Symbols symbols, double fixed) {
+  for (size_t index = 0; index < choices.size(); ++index) {
+    if (const CompiledStep& step = program.steps()[index]; step.own && step.uses_symbols) {
+      fixed += kLeastCycles + step.own->cycles(symbols, choices[index].variant);
+    }
+  }
+  return fixed;
+}
+
 template <class Numbers>
 void append(std::string& text, const Numbers& numbers) {
   text.append(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(numbers[0]));
@@ -33,11 +51,12 @@ Digest key_of_sizes(Symbols symbols) {
 }
 
 bool exists(const CompiledStep& step, Symbols symbols, Choice choice) {
-  return (!choice.library || step.library) && choice.variant < step.variants(choice).count(symbols);
+  return (!choice.library || step.library) &&
+         choice.variant < step.kernels(choice).variants(symbols);
 }
 
 bool has_rivals(const CompiledStep& step, Symbols symbols) {
-  return step.own && (step.library || step.own->count(symbols) > 1);
+  return step.own && (step.library || step.own->variants(symbols) > 1);
 }
 
 /// A record names the winner by its signature too, in case a new version numbers them differently.
@@ -51,34 +70,6 @@ Choice read_choice(const std::string& record, const CompiledProgram& program, si
   return holds ? choice : Choice{};
 }
 
-/// Unless these sizes were tuned, only the steps that no size changes can have winners.
-void apply_winners(const CompiledProgram& program, Symbols symbols, bool were_tuned,
-                   Choices& choices) {
-  const Winners& winners = program.runtime().winners;
-  const std::vector<Digest> keys = keys_of(program, symbols, were_tuned);
-  std::map<Digest, std::optional<std::string>> records;
-  for (size_t step = 0; step < choices.steps.size(); ++step) {
-    if (keys[step] == Digest{}) continue;
-    const auto [record, is_new] = records.try_emplace(keys[step]);
-    if (is_new) record->second = winners.find(keys[step]);
-    if (record->second) choices.steps[step] = read_choice(*record->second, program, step, symbols);
-  }
-  if (const auto record = winners.find(keys.back())) {
-    Arrangement tuned;
-    std::istringstream(*record) >> tuned.branches >> tuned.overlap >> tuned.carveout;
-    choices.arrangement.branches &= tuned.branches;
-    choices.arrangement.overlap &= tuned.overlap;
-    choices.arrangement.carveout &= tuned.carveout;
-  }
-}
-
-/// Takes over what was chosen for the steps that no size changes.
-void carry_over(const Choices& latest, const CompiledProgram& program, Choices& choices) {
-  for (size_t step = 0; step < choices.steps.size(); ++step) {
-    if (!program.steps()[step].uses_symbols) choices.steps[step] = latest.steps[step];
-  }
-}
-
 void apply_switches(const CompiledStep& step, const Switches& switches, Symbols symbols,
                     Choice& choice) {
   if (switches.libraries == Switches::Libraries::Always && !choice.library &&
@@ -86,7 +77,8 @@ void apply_switches(const CompiledStep& step, const Switches& switches, Symbols 
     choice = {.library = true};
   }
   if (switches.variant && step.own) {
-    choice.variant = *switches.variant % std::max<size_t>(step.variants(choice).count(symbols), 1);
+    choice.variant =
+        *switches.variant % std::max<size_t>(step.kernels(choice).variants(symbols), 1);
   }
 }
 
@@ -101,10 +93,9 @@ Digest signature_of(const CompiledProgram& program, size_t step, Symbols symbols
   const Runtime& runtime = program.runtime();
   const std::vector<uint64_t> nowhere(program.program().buffers.size());
   std::string text = runtime.device.info().name;
-  for (const Operation& operation :
-       program.steps()[step].variants(choice).operations(symbols, choice.variant, {nowhere})) {
-    const Launch& launch = operation.launch;
-    text += operation.name();
+  for (const Launch& launch :
+       program.steps()[step].kernels(choice).launches(symbols, choice.variant, {nowhere})) {
+    text += launch.name();
     append(text, std::array{runtime.jit.compiler().key_of(*launch.source)});
     append(text, launch.grid);
     append(text, launch.arguments);
@@ -117,33 +108,74 @@ Digest signature_of(const CompiledProgram& program, size_t step, Symbols symbols
   return digest_of(text);
 }
 
-Choices choose(const CompiledProgram& program, Symbols symbols, const Choices* latest) {
-  const Runtime& runtime = program.runtime();
-  Choices choices{program.usual_choices(symbols), runtime.switches.arrangement};
-  const bool were_tuned = runtime.winners.find(key_of_sizes(symbols)).has_value();
+// Compiling a size's own kernels takes as long as a thousand calls, so it takes the choices of the
+// earliest size that suits it. Then it also gives the same bits however often it is bound.
+std::vector<Choice> Chooser::usual_choices(Symbols symbols) {
+  std::vector<Choice> best(program_.steps().size());
+  const std::lock_guard lock(mutex_);
+  for (const CompiledStep& step : program_.steps()) {
+    if (earlier_.empty() && step.own && !step.uses_symbols)
+      fixed_cycles_ += kLeastCycles + step.own->cycles(symbols, 0);
+  }
+  const double limit = kMostSlowdown * cycles_with(best, program_, symbols, fixed_cycles_);
+  for (const std::vector<Choice>& choices : earlier_) {
+    if (cycles_with(choices, program_, symbols, fixed_cycles_) <= limit) return choices;
+  }
+  if (earlier_.size() == kMostRemembered) return best;
+  for (size_t step = 0; step < best.size(); ++step) {
+    if (const auto& own = program_.steps()[step].own)
+      best[step].variant = own->lasting_variant(symbols);
+  }
+  return earlier_.emplace_back(std::move(best));
+}
+
+/// Unless these sizes were tuned, only the steps that no size changes can have winners.
+void Chooser::apply_winners(Symbols symbols, bool were_tuned, Choices& choices) const {
+  const std::vector<Digest> keys = keys_of(program_, symbols, were_tuned);
+  std::map<Digest, std::optional<std::string>> records;
+  for (size_t step = 0; step < choices.steps.size(); ++step) {
+    if (keys[step] == Digest{}) continue;
+    const auto [record, is_new] = records.try_emplace(keys[step]);
+    if (is_new) record->second = winners_.find(keys[step]);
+    if (record->second) choices.steps[step] = read_choice(*record->second, program_, step, symbols);
+  }
+  if (const auto record = winners_.find(keys.back())) {
+    Arrangement tuned;
+    std::istringstream(*record) >> tuned.branches >> tuned.overlap >> tuned.carveout;
+    choices.arrangement.branches &= tuned.branches;
+    choices.arrangement.overlap &= tuned.overlap;
+    choices.arrangement.carveout &= tuned.carveout;
+  }
+}
+
+Choices Chooser::choose(Symbols symbols, const Choices* latest) {
+  const Runtime& runtime = program_.runtime();
+  Choices choices{usual_choices(symbols), runtime.switches.arrangement};
+  const bool were_tuned = winners_.find(key_of_sizes(symbols)).has_value();
   if (latest != nullptr && !were_tuned) {
-    carry_over(*latest, program, choices);
-  } else if (runtime.winners.may_have_any()) {
-    apply_winners(program, symbols, were_tuned, choices);
+    for (size_t step = 0; step < choices.steps.size(); ++step) {
+      if (!program_.steps()[step].uses_symbols) choices.steps[step] = latest->steps[step];
+    }
+  } else if (winners_.may_have_any()) {
+    apply_winners(symbols, were_tuned, choices);
   }
   for (size_t step = 0; step < choices.steps.size(); ++step) {
-    apply_switches(program.steps()[step], runtime.switches, symbols, choices.steps[step]);
+    apply_switches(program_.steps()[step], runtime.switches, symbols, choices.steps[step]);
   }
   return choices;
 }
 
-void store_choices(const CompiledProgram& program, Symbols symbols, const Choices& choices) {
-  Winners& winners = program.runtime().winners;
-  const std::vector<Digest> keys = keys_of(program, symbols);
+void Chooser::store(Symbols symbols, const Choices& choices) {
+  const std::vector<Digest> keys = keys_of(program_, symbols);
   for (size_t step = 0; step < choices.steps.size(); ++step) {
-    if (!has_rivals(program.steps()[step], symbols)) continue;
+    if (!has_rivals(program_.steps()[step], symbols)) continue;
     const Choice choice = choices.steps[step];
-    winners.store(keys[step], fmt::format("{:d} {} {}", choice.library, choice.variant,
-                                          str(signature_of(program, step, symbols, choice))));
+    winners_.store(keys[step], fmt::format("{:d} {} {}", choice.library, choice.variant,
+                                           str(signature_of(program_, step, symbols, choice))));
   }
   const auto [branches, overlap, carveout] = choices.arrangement;
-  winners.store(keys.back(), fmt::format("{:d} {:d} {:d}", branches, overlap, carveout));
-  winners.store(key_of_sizes(symbols), "tuned");
+  winners_.store(keys.back(), fmt::format("{:d} {:d} {:d}", branches, overlap, carveout));
+  winners_.store(key_of_sizes(symbols), "tuned");
 }
 
 }  // namespace hotloop::cuda

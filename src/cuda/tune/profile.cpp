@@ -5,7 +5,6 @@
 #include <map>
 
 #include "base/interrupt.hpp"
-#include "base/trace.hpp"
 #include "cuda/tune/trial_run.hpp"
 
 namespace hotloop::cuda {
@@ -40,8 +39,7 @@ void time_in_place(const TrialRun& trial, std::span<const Task> tasks, Arrangeme
 
 std::string str(const Task& task) {
   std::string text;
-  for (const Operation& operation : task.operations)
-    text += (text.empty() ? "" : " + ") + str(operation);
+  for (const Launch& launch : task.launches) text += (text.empty() ? "" : " + ") + str(launch);
   return text;
 }
 
@@ -109,15 +107,15 @@ void profile(const CompiledProgram& program, const Call& call, const Choices& ch
   trial.report(text + "\n");
 }
 
-ProgramCost cost_of(const CompiledProgram& program, const Call& call, ExecutionContext& context) {
-  const Choices choices = choose(program, call.symbols);
+ProgramCost cost_of(const CompiledProgram& program, const Call& call, const Choices& choices,
+                    ExecutionContext& context) {
   const TrialRun trial(program, call, program.workspace_bytes(call.symbols, choices.steps),
                        context);
   const Runs runs = time_each_step(program, call.symbols, choices, trial);
   ProgramCost cost{.weight_bytes = weight_bytes_of(program.program(), call.symbols),
                    .arena_bytes = static_cast<int64_t>(trial.layout().arena.bytes)};
   for (const auto& [index, row] : runs.rows) {
-    if (runs.tasks[row.task].operations.empty()) continue;
+    if (runs.tasks[row.task].launches.empty()) continue;
     StepCost step = work_of(program.program(), *program.steps()[index].step, call.symbols);
     if (choices.steps[index].library) step.name += " (library)";
     step.runs = static_cast<int64_t>(row.runs);
@@ -125,23 +123,6 @@ ProgramCost cost_of(const CompiledProgram& program, const Call& call, ExecutionC
     cost.steps.push_back(std::move(step));
   }
   return cost;
-}
-
-void run_traced(const Operation& operation, const Step& step, ExecutionContext& context) {
-  OwnedEvent before;
-  OwnedEvent after;
-  driver().cuEventCreate(before.receive(), CU_EVENT_DEFAULT);
-  driver().cuEventCreate(after.receive(), CU_EVENT_DEFAULT);
-  const trace::Clock::time_point start = trace::Clock::now();
-  driver().cuEventRecord(before.get(), context.stream());
-  enqueue(operation, context.stream());
-  driver().cuEventRecord(after.get(), context.stream());
-  context.wait();
-  float milliseconds = 0;
-  driver().cuEventElapsedTime(&milliseconds, before.get(), after.get());
-  const auto length = std::chrono::nanoseconds(static_cast<int64_t>(milliseconds * 1e6));
-  trace::record_kernel(kind_of(step), summary_of(step.origins), start,
-                       std::min(start + length, trace::Clock::now()));
 }
 
 }  // namespace hotloop::cuda

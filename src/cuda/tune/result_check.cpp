@@ -93,9 +93,9 @@ void ResultCheck::restore() {
 /// Poisons what the step only writes, or a kernel that wrote nothing could pass on old results.
 void ResultCheck::run_afresh(const Task& task) {
   restore();
-  poison(trial_.layout().workspaces[step_], context_);
+  poison(trial_.layout().workspaces[step_], context_.stream());
   for (const Target& target : targets_) {
-    if (!target.is_read) poison(target.range, context_);
+    if (!target.is_read) poison(target.range, context_.stream());
   }
   trial_.start(task);
 }

@@ -34,7 +34,7 @@ Task TrialRun::task(size_t step, Symbols symbols, Choice choice) const {
 }
 
 void TrialRun::start(const Task& task) const {
-  for (const Operation& operation : task.operations) enqueue(operation, context_.stream());
+  for (const Launch& launch : task.launches) enqueue(launch, context_.stream());
 }
 
 double TrialRun::time(std::span<const Task> tasks, Arrangement arrangement, size_t runs) const {

@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/interrupt.hpp"
+#include "cpu/threads.hpp"
 #include "cuda/tune/choices.hpp"
 #include "cuda/tune/result_check.hpp"
 
@@ -43,13 +44,14 @@ std::vector<Race> races_of(const CompiledProgram& program, Symbols symbols) {
   std::map<Digest, size_t> by_signature;
   for (size_t index = 0; index < program.steps().size(); ++index) {
     const CompiledStep& step = program.steps()[index];
-    if (!step.own || (!step.library && step.own->count(symbols) < 2)) continue;
+    if (!step.own || (!step.library && step.own->variants(symbols) < 2)) continue;
     const auto [entry, is_new] =
         by_signature.try_emplace(signature_of(program, index, symbols), races.size());
     if (is_new) {
       Race& race = races.emplace_back();
       for (const bool library : {false, true}) {
-        const size_t count = library && !step.library ? 0 : step.variants({library}).count(symbols);
+        const size_t count =
+            library && !step.library ? 0 : step.kernels({library}).variants(symbols);
         for (size_t variant = 0; variant < count; ++variant)
           race.candidates.push_back({{library, variant}});
       }
@@ -66,10 +68,10 @@ std::vector<size_t> largest_workspaces(const CompiledProgram& program, Symbols s
   for (const Race& race : races) {
     for (const size_t step : race.steps) {
       for (const Candidate& candidate : race.candidates) {
-        const Variants& variants = program.steps()[step].variants(candidate.choice);
-        if (candidate.choice.variant >= variants.count(symbols)) continue;
+        const StepKernels& kernels = program.steps()[step].kernels(candidate.choice);
+        if (candidate.choice.variant >= kernels.variants(symbols)) continue;
         bytes[step] =
-            std::max(bytes[step], variants.workspace_bytes(symbols, candidate.choice.variant));
+            std::max(bytes[step], kernels.workspace_bytes(symbols, candidate.choice.variant));
       }
     }
   }
@@ -134,12 +136,12 @@ class Tuner {
     for (auto next = waiting.begin(); next != waiting.end() && seconds() < kCompilingEnds;
          batch.clear()) {
       announce("compiling candidates", next - waiting.begin(), waiting.size());
-      for (const size_t enough = sources.size() + 3 * usable_cores();
+      for (const size_t enough = sources.size() + 3 * cpu::usable_cores();
            next != waiting.end() && sources.size() < enough; ++next) {
         batch.push_back((*next)->task);
         (*next)->compiled = true;
-        for (const Operation& operation : batch.back().operations) {
-          sources.insert(operation.launch.source->digest);
+        for (const Launch& launch : batch.back().launches) {
+          sources.insert(launch.source->digest);
         }
       }
       try {
@@ -172,9 +174,9 @@ class Tuner {
                     summary_of(program_.steps()[step].step->origins));
     ResultCheck check(program_, step, reference, trial_, context_);
     for (Candidate& candidate : race.candidates) {
-      if (!candidate.compiled || candidate.task.operations.empty()) continue;
+      if (!candidate.compiled || candidate.task.launches.empty()) continue;
       const std::string name =
-          fmt::format("variant {}, {}", str(candidate.choice), str(candidate.task.operations[0]));
+          fmt::format("variant {}, {}", str(candidate.choice), str(candidate.task.launches[0]));
       try {
         runtime_.jit.load({&candidate.task, 1});
         check.verify(candidate.task);
@@ -200,7 +202,8 @@ class Tuner {
   /// Steps that are alike to hotloop's kernels may not be so to a library.
   void select(const Race& race, Choice choice) {
     for (const size_t step : race.steps) {
-      const bool exists = choice.variant < program_.steps()[step].variants(choice).count(symbols_);
+      const bool exists =
+          choice.variant < program_.steps()[step].kernels(choice).variants(symbols_);
       choices_.steps[step] = exists ? choice : Choice{};
     }
   }
@@ -296,8 +299,8 @@ class Tuner {
 
 }  // namespace
 
-void tune(const CompiledProgram& program, const Call& call, ExecutionContext& context) {
-  store_choices(program, call.symbols, Tuner(program, call, context).run());
+Choices tune(const CompiledProgram& program, const Call& call, ExecutionContext& context) {
+  return Tuner(program, call, context).run();
 }
 
 }  // namespace hotloop::cuda

@@ -9,7 +9,7 @@
 
 namespace hotloop::cuda {
 
-/// Stores the winners where `choose` finds them. Candidates that there is no time for are left out.
-void tune(const CompiledProgram& program, const Call& call, ExecutionContext& context);
+/// Returns the winners. Candidates that there is no time for are left out.
+Choices tune(const CompiledProgram& program, const Call& call, ExecutionContext& context);
 
 }  // namespace hotloop::cuda
