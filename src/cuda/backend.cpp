@@ -98,7 +98,7 @@ class CudaBackend final : public Backend {
                 .operand_alignment = 16,
                 .weight_alignment = 128,
                 .folds_taps = true,
-                .parallelism = int64_t{runtime_.facts.resident_threads()}} {}
+                .parallelism = int64_t{runtime_.capabilities.resident_threads()}} {}
 
   const Target& target() const override { return target_; }
 

@@ -62,7 +62,8 @@ cuda::Jit& jit_of(const Device& device) {
   static std::mutex mutex;
   static auto& jits = *new std::map<const Device*, cuda::Jit>;
   const std::lock_guard lock(mutex);
-  return jits.try_emplace(&device, device.context(), device.facts(true), uncounted).first->second;
+  return jits.try_emplace(&device, device.context(), device.capabilities(true), uncounted)
+      .first->second;
 }
 
 }  // namespace

@@ -118,8 +118,8 @@ TEST_F(Graphs, BranchesIntoOneConcatRunSideBySide) {
   Model model(*backend, inception);
   for (int order = 0; order < 4; ++order) model.check();
   EXPECT_EQ(observed().nodes - observed().depth, 2);
-  const bool is_hopper = cuda::list_gpus()[0].architecture == 90;
-  EXPECT_EQ(observed().programmatic_edges, is_hopper ? observed().edges : 0);
+  const bool has_pdl = cuda::list_gpus()[0].architecture >= 90;
+  EXPECT_EQ(observed().programmatic_edges, has_pdl ? observed().edges : 0);
 }
 
 TEST_F(Graphs, SwitchesMakeAPlainChain) {

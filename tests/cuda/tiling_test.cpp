@@ -21,7 +21,8 @@ cuda::Launch product(int64_t rows, int64_t depth, int64_t columns, double width)
     return Values{linear(g, g.input({rows, depth}), columns)};
   });
   const std::vector<uint64_t> nowhere(program.buffers.size());
-  const auto kernels = cuda::emit(program.steps.at(0), {program, {}, Precision::TF32, width});
+  const auto kernels = cuda::emit(
+      program.steps.at(0), {program, cuda::capabilities_of(90, 132), Precision::TF32, width});
   return kernels->launches({}, 0, {nowhere}).at(0);
 }
 

@@ -65,9 +65,12 @@ std::string definitions_for(const Unit& unit) {
     return unit.source.find(macro) != std::string::npos ||
            std::ranges::any_of(unit.headers, header_does);
   };
-  return fmt::format("-DSHIM_ARCHITECTURE={} {}",
-                     mentions("__CUDA_ARCH__") ? 10 * unit.architecture() : 0,
-                     unit.is_for_hopper() && mentions("HOTLOOP_HOPPER") ? "-DHOTLOOP_HOPPER" : "");
+  std::string definitions = fmt::format("-DSHIM_ARCHITECTURE={}",
+                                        mentions("__CUDA_ARCH__") ? 10 * unit.architecture() : 0);
+  for (const std::string& option : unit.options) {
+    if (option.starts_with("-D") && mentions(option.c_str() + 2)) definitions += " " + option;
+  }
+  return definitions;
 }
 
 void* real_nvrtc_function(const char* name) {
@@ -147,6 +150,8 @@ void check_with_nvrtc(const Unit& unit) {
   Unit later = unit;
   for (const auto& [architecture, suffix] : {std::pair{80, ""}, {90, "a"}, {120, ""}}) {
     later.options[0] = fmt::format("-arch=sm_{}{}", architecture, suffix);
+    later.options.emplace_back("-DHAS_MMA");
+    later.options.emplace_back(architecture >= 90 ? "-DHAS_PDL" : "-DHAS_ASYNC_COPY");
     if (architecture > unit.architecture()) compile_with_nvrtc(later);
   }
 }

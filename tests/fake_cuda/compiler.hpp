@@ -16,6 +16,7 @@ struct Unit {
 
   int architecture() const;
   bool is_for_hopper() const;
+  bool has_clusters() const;  ///< Every card that has them has TMA and PDL too.
 
   /// Throws a Refusal unless the stand-in made `cubin`.
   static Unit from_cubin(const void* cubin);

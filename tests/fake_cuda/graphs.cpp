@@ -126,7 +126,7 @@ CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode* from, const CU
                  is_programmatic == (edge.from_port != CU_GRAPH_KERNEL_NODE_PORT_DEFAULT),
              "an edge's ports suit its type");
       expect(!is_programmatic ||
-                 (from[at]->kernel() && to[at]->kernel() && to[at]->kernel()->grid.hopper),
+                 (from[at]->kernel() && to[at]->kernel() && to[at]->kernel()->grid.clusters),
              "a programmatic edge joins kernels, of which the second can wait for the first");
       from[at]->successors.push_back(to[at]->index);
       ++to[at]->predecessors;

@@ -12,7 +12,7 @@ struct CUfunc_st : std::enable_shared_from_this<CUfunc_st> {
   const simulator::Entry* entry = nullptr;  ///< Null once the module is unloaded.
   std::span<const std::byte> image;
   const fake::Card* card = nullptr;
-  bool hopper = false;
+  bool clusters = false;
   unsigned most_shared_bytes = 48 << 10;
   bool allows_large_clusters = false;
 };
@@ -31,7 +31,7 @@ KernelLaunch::KernelLaunch(CUfunction handle, simulator::Index size, simulator::
       grid{.entry = handle->entry,
            .image = handle->image,
            .architecture = handle->card->architecture,
-           .hopper = handle->hopper,
+           .clusters = handle->clusters,
            .size = size,
            .threads = block.x,
            .cluster = 1,
@@ -78,10 +78,10 @@ using fake::in_context;
 
 namespace {
 
-CUmodule new_module(void* library, size_t file_bytes, bool hopper) {
+CUmodule new_module(void* library, size_t file_bytes, bool clusters) {
   auto* module = new CUmod_st{library, file_bytes, std::make_shared<CUfunc_st>()};
   module->function->card = &fake::current_card();
-  module->function->hopper = hopper;
+  module->function->clusters = clusters;
   ++fake::observed().modules;
   return module;
 }
@@ -108,7 +108,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* cubin) {
            CUDA_ERROR_NO_BINARY_FOR_GPU);
     void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library == nullptr) throw fake::Refusal{CUDA_ERROR_INVALID_IMAGE, dlerror()};
-    *module = new_module(library, std::filesystem::file_size(path), unit.is_for_hopper());
+    *module = new_module(library, std::filesystem::file_size(path), unit.has_clusters());
   });
 }
 

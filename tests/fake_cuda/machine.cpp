@@ -219,7 +219,7 @@ void meet(Meeting& meeting, const char* reason) {
   wait_while(&meeting.round, round, reason);
 }
 
-void require_hopper() { require(cluster.grid->hopper, "this instruction needs sm_90a"); }
+void require_hopper() { require(cluster.grid->clusters, "this instruction needs sm_90 or later"); }
 
 void check_shared(const void* shared, size_t bytes, size_t alignment) {
   const ptrdiff_t offset = static_cast<const char*>(shared) - current->block->shared;

@@ -38,7 +38,7 @@ struct Grid {
   const Entry* entry;
   std::span<const std::byte> image;  ///< The kernel's own code and constants.
   int architecture;
-  bool hopper;  ///< Whether it was built for sm_90a.
+  bool clusters;  ///< Whether it was built for a card with clusters, TMA and PDL.
   Index size;
   unsigned threads;
   unsigned cluster;

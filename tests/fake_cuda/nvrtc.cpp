@@ -28,6 +28,8 @@ int Unit::architecture() const { return std::stoi(options.at(0).substr(kArchitec
 
 bool Unit::is_for_hopper() const { return options.at(0).ends_with("90a"); }
 
+bool Unit::has_clusters() const { return std::ranges::count(options, "-DHAS_CLUSTERS") > 0; }
+
 Unit Unit::from_cubin(const void* cubin) {
   const char* at = static_cast<const char*>(cubin);
   const auto next = [&] {

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include <map>
 #include "base/fail.hpp"
 
 namespace hotloop::cuda {
@@ -23,30 +24,26 @@ std::optional<size_t> variant_in(std::string_view word) {
 }
 
 void apply(const std::string& word, Switches& switches) {
-  if (word == "sync") {
-    switches.sync = true;
-  } else if (word == "guard") {
-    switches.guard = true;
-  } else if (word == "strict") {
-    switches.strict = true;
-  } else if (word == "no-mapping") {
-    switches.mapping = false;
-  } else if (word == "no-branches") {
-    switches.arrangement.branches = false;
-  } else if (word == "no-overlap") {
-    switches.arrangement.overlap = false;
-  } else if (word == "no-carveout") {
-    switches.arrangement.carveout = false;
-  } else if (word == "libraries") {
-    switches.libraries = Switches::Libraries::Always;
-  } else if (word == "no-libraries") {
-    switches.libraries = Switches::Libraries::Never;
+  // A word that starts with "no-" clears its flag, and any other sets it.
+  const std::map<std::string, bool*> flags = {{"sync", &switches.sync},
+                                              {"guard", &switches.guard},
+                                              {"strict", &switches.strict},
+                                              {"no-mapping", &switches.mapping},
+                                              {"no-stall-patch", &switches.stall_patch},
+                                              {"no-branches", &switches.arrangement.branches},
+                                              {"no-overlap", &switches.arrangement.overlap},
+                                              {"no-carveout", &switches.arrangement.carveout}};
+  if (flags.contains(word)) {
+    *flags.at(word) = !word.starts_with("no-");
+  } else if (word == "libraries" || word == "no-libraries") {
+    switches.libraries =
+        word == "libraries" ? Switches::Libraries::Always : Switches::Libraries::Never;
   } else if (const auto variant = variant_in(word)) {
     switches.variant = variant;
   } else if (!word.empty()) {
     fail<InputError>(
         "HOTLOOP_CUDA holds \"{}\"; use sync, guard, strict, no-mapping, no-branches, no-overlap, "
-        "no-carveout, libraries, no-libraries or variant=N, separated by commas",
+        "no-carveout, no-stall-patch, libraries, no-libraries or variant=N, separated by commas",
         word);
   }
 }

@@ -11,7 +11,7 @@ namespace hotloop::cuda {
 /// How launches are put together into a graph.
 struct Arrangement {
   bool branches = true;  ///< Independent steps run side by side.
-  bool overlap = true;   ///< On Hopper, a kernel starts while those before it finish.
+  bool overlap = true;   ///< With PDL, a kernel starts while those before it finish.
 
   /// With `overlap`, small kernels ask for the same split between L1 cache and shared memory as
   /// the products do, since kernels with different splits cannot share a multiprocessor.
@@ -28,6 +28,7 @@ struct Switches {
   bool guard = false;
   bool strict = false;
   bool mapping = true;
+  bool stall_patch = true;
   Arrangement arrangement;  ///< The most that is allowed.
   Libraries libraries = Libraries::Raced;
   std::optional<size_t> variant;

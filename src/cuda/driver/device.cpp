@@ -10,8 +10,6 @@
 namespace hotloop::cuda {
 namespace {
 
-constexpr size_t kPortableSharedBytes = 99 << 10;
-
 constexpr size_t kMostRetired = 16;
 constexpr size_t kMostRetiredBytes = 64 << 20;
 
@@ -47,10 +45,7 @@ GpuInfo describe_gpu(int ordinal) {
   return info;
 }
 
-Device::Device(int ordinal)
-    : info_(describe_gpu(ordinal)),
-      shared_bytes_(
-          attribute_of(handle_of(ordinal), CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)) {
+Device::Device(int ordinal) : info_(describe_gpu(ordinal)) {
   driver().cuDevicePrimaryCtxRetain(&context_, handle_of(ordinal));
 }
 
@@ -63,11 +58,13 @@ Device& Device::get(int ordinal) {
   return *device;
 }
 
-DeviceFacts Device::facts(bool portable) const {
-  return {.architecture = info_.architecture,
-          .multiprocessors = info_.multiprocessors,
-          .shared_bytes = portable ? std::min(shared_bytes_, kPortableSharedBytes) : shared_bytes_,
-          .hopper = info_.architecture == 90 && !portable};
+Capabilities Device::capabilities(bool portable) const {
+  constexpr int kPortable = 86;
+  Capabilities card =
+      capabilities_of(portable ? std::min(info_.architecture, kPortable) : info_.architecture,
+                      info_.multiprocessors);
+  card.architecture = info_.architecture;
+  return card;
 }
 
 Tensor Device::new_result(DType dtype, std::vector<int64_t> shape, Memory memory,

@@ -5,10 +5,10 @@
 #include <mutex>
 #include <vector>
 
+#include "cuda/driver/capabilities.hpp"
 #include "cuda/driver/driver.hpp"
 #include "cuda/driver/info.hpp"
 #include "cuda/driver/memory.hpp"
-#include "cuda/emit/launch.hpp"
 
 namespace hotloop::cuda {
 
@@ -25,7 +25,7 @@ class Device {
   CUcontext context() const { return context_; }
 
   /// `portable` leaves only what every supported card since sm_80 has.
-  DeviceFacts facts(bool portable) const;
+  Capabilities capabilities(bool portable) const;
 
   /// Uninitialised. Large host tensors are pinned, as long as the caller does not hoard them.
   Tensor new_result(DType dtype, std::vector<int64_t> shape, Memory memory, Counters& counters);
@@ -50,7 +50,6 @@ class Device {
   void reclaim_retired(bool at_once);
 
   GpuInfo info_;
-  size_t shared_bytes_;
   CUcontext context_ = nullptr;
   ResultPool pinned_results_{Memory::Host, size_t{1} << 29, size_t{1} << 30};
   ResultPool device_results_{Memory::Device, size_t{1} << 30, SIZE_MAX};

@@ -19,8 +19,8 @@ class Gemm final : public StepKernels {
         is_strict_(shape_.element == DType::Float32 && context.precision == Precision::FP32) {}
 
   size_t variants(Symbols symbols) const override {
-    const bool hopper = suits_hopper(symbols);
-    return best_tilings(hopper, sizes(symbols), context_.device, context_.width, hopper ? 12 : 4)
+    const bool wgmma = suits_wgmma(symbols);
+    return best_tilings(wgmma, sizes(symbols), context_.device, context_.width, wgmma ? 12 : 4)
         .size();
   }
 
@@ -30,7 +30,7 @@ class Gemm final : public StepKernels {
 
   double cycles(Symbols symbols, size_t variant) const override {
     const Tiling tiling = tiling_of(symbols, variant);
-    if (variant != 0 && tiling.hopper != suits_hopper(symbols)) return INFINITY;
+    if (variant != 0 && tiling.wgmma != suits_wgmma(symbols)) return INFINITY;
     return cycles_of(tiling, sizes(symbols), context_.device);
   }
 
@@ -50,7 +50,7 @@ class Gemm final : public StepKernels {
         forms_.get(tiling, [&] { return generate(tiling); }).launch(symbols, addresses)};
     Launch& launch = launches[0];
     launch.threads = tiling.threads();
-    if (tiling.hopper) {
+    if (tiling.wgmma) {
       const int64_t room = int64_t{tiling.blocks} * context_.device.multiprocessors;
       const int64_t at_once = tiling.splits == 1 ? std::min(tiles, room) : tiles;
       // Shared memory that a block does not take is room for the kernels that run beside it.
@@ -71,7 +71,7 @@ class Gemm final : public StepKernels {
   }
 
  private:
-  static bool has_partial_sums(const Tiling& tiling) { return !tiling.hopper && tiling.splits > 1; }
+  static bool has_partial_sums(const Tiling& tiling) { return !tiling.wgmma && tiling.splits > 1; }
 
   GemmSizes sizes(Symbols symbols) const {
     return {ir::count_at(shape_.batch, {symbols}), shape_.rows().evaluate({symbols}),
@@ -79,17 +79,17 @@ class Gemm final : public StepKernels {
             shape_.conv != nullptr};
   }
 
-  bool suits_hopper(Symbols symbols) const {
+  bool suits_wgmma(Symbols symbols) const {
     const GemmSizes now = sizes(symbols);
     // Split-K over a cluster has only eight parts, which is too few for a long, thin product.
     const bool is_thin =
         now.steps > 1024 && now.batches * now.rows * now.columns < int64_t{64} * 64 * 8;
-    return context_.device.hopper && !is_strict_ && !is_thin && shape_.suits_tensor_maps(symbols);
+    return context_.device.wgmma && !is_strict_ && !is_thin && shape_.suits_tensor_maps(symbols);
   }
 
   Tiling tiling_of(Symbols symbols, size_t variant) const {
     if (const auto tiling = forms_.lasting(variant)) return *tiling;
-    return best_tilings(suits_hopper(symbols), sizes(symbols), context_.device, context_.width,
+    return best_tilings(suits_wgmma(symbols), sizes(symbols), context_.device, context_.width,
                         variant + 1)
         .at(variant);
   }
@@ -127,7 +127,7 @@ class Gemm final : public StepKernels {
     code.close();
   }
 
-  void write_hopper(ProblemWriter& problem, const Tiling& tiling) const {
+  void write_wgmma(ProblemWriter& problem, const Tiling& tiling) const {
     problem.constant("kSplits", tiling.splits);
     problem.constant("kRegisters", tiling.raised_registers());
     problem.constant("kBIsConstant",
@@ -181,7 +181,7 @@ class Gemm final : public StepKernels {
   Generated generate(const Tiling& tiling) const {
     const Kernel epilogue =
         has_partial_sums(tiling) ? partial_sums(tiling.splits) : shape_.epilogue;
-    ProblemWriter problem(context_.program, shape_.element, epilogue, tiling.hopper);
+    ProblemWriter problem(context_.program, shape_.element, epilogue, tiling.wgmma);
     problem.constant("kIsConv", shape_.conv != nullptr);
     problem.constant("kTileRows", tiling.rows);
     problem.constant("kTileColumns", tiling.columns);
@@ -192,8 +192,8 @@ class Gemm final : public StepKernels {
     if (shape_.conv != nullptr) write_window(problem);
     const std::string name = fmt::format("{}_{}x{}", shape_.conv != nullptr ? "conv" : "matmul",
                                          tiling.rows, tiling.columns);
-    if (tiling.hopper) {
-      write_hopper(problem, tiling);
+    if (tiling.wgmma) {
+      write_wgmma(problem, tiling);
       return problem.finish(
           fmt::format("hopper_{}_split{}_by{}", name, tiling.splits, tiling.blocks),
           tiling.threads(), tiling.blocks, "HopperGemm<Problem>(problem).run();",

@@ -103,7 +103,7 @@ class StepKernels {
 
 struct EmitContext {
   const Program& program;
-  DeviceFacts device;
+  Capabilities device;
   Precision precision;
   double width = 1;  ///< As width_of gives it.
 };

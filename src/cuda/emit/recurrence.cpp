@@ -121,7 +121,7 @@ class Recurrence final : public StepKernels {
   Recurrence(Cell cell, const EmitContext& context) : cell_(std::move(cell)), context_(context) {}
 
   const Cell& cell() const { return cell_; }
-  bool is_possible() const { return fits({context_.device.hopper ? kMostBlocks : 1, 1}); }
+  bool is_possible() const { return fits({context_.device.clusters ? kMostBlocks : 1, 1}); }
 
   size_t variants(Symbols symbols) const override { return candidates(symbols).size(); }
 
@@ -156,7 +156,7 @@ class Recurrence final : public StepKernels {
   }
 
   std::vector<Form> candidates(Symbols symbols) const {
-    const int most_blocks = context_.device.hopper ? kMostBlocks : 1;
+    const int most_blocks = context_.device.clusters ? kMostBlocks : 1;
     const int64_t weights = gates() * cell_.units() * cell_.units();
     Form best{1, 1};
     while (best.blocks < most_blocks &&

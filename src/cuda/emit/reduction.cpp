@@ -20,6 +20,11 @@ constexpr int kMostThreads = 512;
 /// A thread keeps up to this many of a row's packs in registers from one pass to the next.
 constexpr int64_t kMostHeld = 8;
 
+// A rough model of the time, fitted on an H100.
+constexpr double kThreadsAWave = 1024;  ///< On one multiprocessor.
+constexpr double kWaveCycles = 600;
+constexpr double kPackCycles = 200;  ///< For each pack that a thread reads.
+
 struct Form {
   bool by_columns;
   int lanes;
@@ -225,8 +230,9 @@ class Reduction final : public StepKernels {
     const int64_t rows = ir::count_at(kernel_.outer, {symbols}) / (by_columns_ ? form.lanes : 1);
     const int64_t packs = ir::count_at(kernel_.inner, {symbols}) / (by_columns_ ? 1 : form.lanes);
     const double waves =
-        static_cast<double>(rows) * form.team / (1024.0 * context_.device.multiprocessors);
-    return std::max(waves, 1.0) * (600 + 200 * static_cast<double>(ceil_div(packs, form.team)));
+        static_cast<double>(rows) * form.team / (kThreadsAWave * context_.device.multiprocessors);
+    return std::max(waves, 1.0) *
+           (kWaveCycles + kPackCycles * static_cast<double>(ceil_div(packs, form.team)));
   }
 
   std::vector<Launch> launches(Symbols symbols, size_t variant,

@@ -10,7 +10,7 @@
 namespace hotloop::cuda {
 
 struct Tiling {
-  bool hopper;
+  bool wgmma;  ///< For gemm_hopper.cuh, and not gemm_portable.cuh.
   int rows;
   int columns;
   int splits;  ///< The split-K factor: the parts that the depth is cut into.
@@ -36,10 +36,10 @@ struct GemmSizes {
 };
 
 /// The `count` most promising, best first, in a program of this `width`.
-std::vector<Tiling> best_tilings(bool hopper, const GemmSizes& sizes, const DeviceFacts& device,
+std::vector<Tiling> best_tilings(bool wgmma, const GemmSizes& sizes, const Capabilities& device,
                                  double width, size_t count);
 
 /// Infinite if the depth cannot be split so at these sizes.
-double cycles_of(const Tiling& tiling, const GemmSizes& sizes, const DeviceFacts& device);
+double cycles_of(const Tiling& tiling, const GemmSizes& sizes, const Capabilities& device);
 
 }  // namespace hotloop::cuda

@@ -20,8 +20,8 @@ constexpr size_t kMuchSharedMemory = 32 << 10;
 
 }  // namespace
 
-Jit::Jit(CUcontext context, const DeviceFacts& device, Counters& counters)
-    : context_(context), device_(device), counters_(counters), compiler_(device) {}
+Jit::Jit(CUcontext context, const Capabilities& device, Counters& counters, bool stall_patch)
+    : context_(context), device_(device), counters_(counters), compiler_(device, stall_patch) {}
 
 std::shared_ptr<Function> Jit::build(const Source& source) const {
   dump(source.name + ".cu", [&] { return source.text; });

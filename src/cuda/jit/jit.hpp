@@ -17,7 +17,7 @@ namespace hotloop::cuda {
 /// Safe to use from several threads at once.
 class Jit {
  public:
-  Jit(CUcontext context, const DeviceFacts& device, Counters& counters);
+  Jit(CUcontext context, const Capabilities& device, Counters& counters, bool stall_patch = true);
 
   /// Makes the tasks' launches ready to launch, compiling what they need side by side. If one
   /// kernel fails, the others are still kept for a later call.
@@ -31,7 +31,7 @@ class Jit {
   void attach(Launch& launch, const std::shared_ptr<Function>& function) const;
 
   CUcontext context_;
-  DeviceFacts device_;
+  Capabilities device_;
   Counters& counters_;
   Compiler compiler_;
   DiskCache cubins_{"kernels-1"};

@@ -93,6 +93,12 @@ Digest headers_digest(std::string_view text) {
   return entry->second;
 }
 
+std::pair<int, int> nvrtc_version() {
+  std::pair<int, int> version;
+  nvrtc().nvrtcVersion(&version.first, &version.second);
+  return version;
+}
+
 std::string log_of(nvrtcProgram program) {
   size_t bytes = 0;
   nvrtc().nvrtcGetProgramLogSize(program, &bytes);
@@ -109,17 +115,18 @@ void throw_status(nvrtcResult status, const char* function) {
 }
 
 LibraryInfo nvrtc_info() {
-  int major = 0;
-  int minor = 0;
-  nvrtc().nvrtcVersion(&major, &minor);
+  const auto [major, minor] = nvrtc_version();
   return {"NVRTC", fmt::format("{}.{}", major, minor), nvrtc().library.path()};
 }
 
-Compiler::Compiler(const DeviceFacts& device)
-    : options_{fmt::format("-arch=sm_{}{}", device.architecture, device.hopper ? "a" : ""),
+Compiler::Compiler(const Capabilities& device, bool stall_patch)
+    : options_{fmt::format("-arch=sm_{}{}", device.architecture, device.wgmma ? "a" : ""),
                "-std=c++20", "-default-device", "--minimal", "--no-cache"},
-      mends_stalls_(device.architecture <= 90) {
-  if (device.hopper) options_.emplace_back("-DHOTLOOP_HOPPER");
+      mends_stalls_(stall_patch && has_short_stalls(nvrtc_version(), device.architecture)) {
+  if (device.mma) options_.emplace_back("-DHAS_MMA");
+  if (device.async_copy) options_.emplace_back("-DHAS_ASYNC_COPY");
+  if (device.clusters) options_.emplace_back("-DHAS_CLUSTERS");
+  if (device.pdl) options_.emplace_back("-DHAS_PDL");
 
   // NVRTC does not report its patch level, so the size of its file stands for that.
   const LibraryInfo info = nvrtc_info();

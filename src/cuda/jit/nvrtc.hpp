@@ -16,7 +16,8 @@ LibraryInfo nvrtc_info();
 /// Safe to use from several threads at once.
 class Compiler {
  public:
-  explicit Compiler(const DeviceFacts& device);
+  /// `stall_patch` allows `lengthen_stalls`, where the compiler needs it.
+  Compiler(const Capabilities& device, bool stall_patch);
 
   /// Covers all that the machine code depends on: the text, the embedded headers that it includes,
   /// the architecture, the options and the compiler.
@@ -27,7 +28,7 @@ class Compiler {
 
  private:
   std::vector<std::string> options_;
-  bool mends_stalls_;  ///< Only where the machine code's format is known.
+  bool mends_stalls_;
   Digest identity_;
 };
 

@@ -4,8 +4,14 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 
 namespace hotloop::cuda {
+
+/// Whether this NVRTC, by its major and minor version, has the fault, in code that can be patched.
+constexpr bool has_short_stalls(std::pair<int, int> nvrtc, int architecture) {
+  return nvrtc < std::pair(99, 0) && architecture <= 90;
+}
 
 /// A machine instruction of sm_75 to sm_90.
 struct MachineInstruction {

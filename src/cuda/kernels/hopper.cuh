@@ -1,5 +1,5 @@
-// The instructions that only sm_90a has: transaction barriers, TMA, clusters and
-// warpgroup matrix products.
+// The instructions that came with Hopper: mbarriers, TMA and clusters, which later cards have too,
+// and `wgmma`, which needs sm_90a.
 #pragma once
 
 #include "intrinsics.cuh"

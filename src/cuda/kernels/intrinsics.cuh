@@ -1,5 +1,5 @@
 // The GPU instructions that kernels use on every architecture. Kernels are compiled with NVRTC's
-// -default-device, so functions need no annotation.
+// -default-device, so functions need no annotation, and with a HAS_ macro for each capability.
 #pragma once
 
 /// Declares a kernel. `blocks` is how many should fit on a multiprocessor.
@@ -43,7 +43,7 @@ inline void prefetch_line(const void* global) {
 
 /// Waits for the kernels that this one depends on, then lets the next ones start their prologues.
 inline void await_inputs() {
-#ifdef HOTLOOP_HOPPER
+#ifdef HAS_PDL
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
@@ -52,7 +52,7 @@ inline void await_inputs() {
 /// Starts copying 16 aligned bytes to shared memory, of which all past `valid_bytes` become zero.
 /// Those are not read, and need not exist.
 inline void copy_async(void* shared, const void* global, int valid_bytes) {
-#if __CUDA_ARCH__ >= 800
+#ifdef HAS_ASYNC_COPY
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
                "l"(global), "r"(valid_bytes)
                : "memory");
@@ -70,7 +70,7 @@ inline void copy_async(void* shared, const void* global, int valid_bytes) {
 
 /// Closes the group of copies that this thread has started.
 inline void commit_copies() {
-#if __CUDA_ARCH__ >= 800
+#ifdef HAS_ASYNC_COPY
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
@@ -78,12 +78,12 @@ inline void commit_copies() {
 /// Waits until at most `kPending` of this thread's groups are unfinished.
 template <int kPending>
 inline void await_copies() {
-#if __CUDA_ARCH__ >= 800
+#ifdef HAS_ASYNC_COPY
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif
 }
 
-#if __CUDA_ARCH__ >= 800
+#ifdef HAS_MMA
 // One warp's `sums += a b`, with PTX's fragment layouts: m16n8k8 for TF32, m16n8k16 for halves.
 #define HOTLOOP_MMA(name, shape, type)                                              \
   inline void name(float(&sums)[4], const unsigned(&a)[4], const unsigned(&b)[2]) { \

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "prelude.cuh"
-#ifdef HOTLOOP_HOPPER
+#ifdef HAS_CLUSTERS
 #include "hopper.cuh"
 #endif
 
@@ -37,7 +37,7 @@ struct SharedState {
   static constexpr int kRows = Problem::kRows;
 
   alignas(16) float halves[2][kRows][kDepth];
-#ifdef HOTLOOP_HOPPER
+#ifdef HAS_CLUSTERS
   static constexpr int kBytes = kRows * kBlocks * Problem::kThreads / kParts * 4;
   Barrier arrived[2];
 #endif
@@ -46,7 +46,7 @@ struct SharedState {
     for (int at = threadIdx.x; at < 2 * kRows * kDepth; at += Problem::kThreads) {
       halves[at / (kRows * kDepth)][at / kDepth % kRows][at % kDepth] = 0;
     }
-#ifdef HOTLOOP_HOPPER
+#ifdef HAS_CLUSTERS
     if constexpr (kBlocks > 1) {
       if (threadIdx.x == 0) {
         for (Barrier& barrier : arrived) {
@@ -65,7 +65,7 @@ struct SharedState {
   /// Every thread of the cluster gives its unit's value, and waits for all the others'.
   void share(int iteration, int row, int unit, float value) {
     const int half = iteration % 2;
-#ifdef HOTLOOP_HOPPER
+#ifdef HAS_CLUSTERS
     if constexpr (kBlocks > 1) {
       constexpr int kCopies = kParts / kRows;
       const int lane = static_cast<int>(threadIdx.x % 32);

@@ -30,7 +30,7 @@ struct alignas(16) Tile {
     return kAlongDepth ? lines[row][depth] : lines[depth][row];
   }
 
-#if __CUDA_ARCH__ >= 800
+#ifdef HAS_MMA
   /// This lane's words of 16 rows and two chunks of depth: one left operand of `mma`, or if
   /// `kIsRight` two right ones.
   template <bool kIsRight>
@@ -101,7 +101,7 @@ struct HeldTile {
     return scalar::bitcast<float>(shuffle(held, (own_lane() & ~3) + column % 8 / 2));
   }
 
-#if __CUDA_ARCH__ >= 800
+#ifdef HAS_MMA
   template <bool kIsRight>
   void load(unsigned (&words)[4], int /*row*/, int depth) const {
     static_assert(!kIsRight);
@@ -119,7 +119,7 @@ struct HeldTile {
 #endif
 };
 
-#if __CUDA_ARCH__ >= 800
+#ifdef HAS_MMA
 template <int kSlabs, int kSums, class A, class B>
 inline void multiply_on_tensor_cores(float (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
                                      int column) {
@@ -176,7 +176,7 @@ inline void multiply_plainly(float (&sums)[kSlabs][kSums], const A& a, int row, 
 template <bool kStrict, int kSlabs, int kSums, class A, class B>
 inline void multiply_tiles(float (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
                            int column) {
-#if __CUDA_ARCH__ >= 800
+#ifdef HAS_MMA
   if constexpr (!kStrict || sizeof(typename A::Element) == 2) {
     multiply_on_tensor_cores(sums, a, row, b, column);
   } else

@@ -66,7 +66,7 @@ Binding::Binding(const CompiledProgram& program, const Call& call, Choices choic
   std::ranges::move(last, std::back_inserter(tasks));
   runtime_.jit.load(tasks);
   if (!runtime_.switches.sync) {
-    graph_.emplace(tasks, choices_.arrangement, runtime_.facts, context.stream());
+    graph_.emplace(tasks, choices_.arrangement, runtime_.capabilities, context.stream());
   }
 }
 

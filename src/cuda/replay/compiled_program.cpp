@@ -32,7 +32,7 @@ CompiledProgram::CompiledProgram(Program program, Runtime& runtime)
 }
 
 void CompiledProgram::add_steps(const std::vector<Step>& steps, bool with_kernels) {
-  const EmitContext emitting{program_, runtime_.facts, runtime_.options.precision, width_};
+  const EmitContext emitting{program_, runtime_.capabilities, runtime_.options.precision, width_};
   for (const Step& step : steps) {
     const size_t index = steps_.size();
     CompiledStep compiled{&step, accesses_of(step), uses_symbols(step)};

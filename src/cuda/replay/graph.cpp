@@ -8,8 +8,6 @@
 namespace hotloop::cuda {
 namespace {
 
-constexpr uint64_t kThreadsOfMultiprocessor = 2048;
-
 struct Node {
   CUgraphNode handle = nullptr;
   bool is_kernel = false;
@@ -38,10 +36,10 @@ struct KernelParameters : CUDA_KERNEL_NODE_PARAMS {
 
 class GraphBuilder {
  public:
-  GraphBuilder(Arrangement arrangement, const DeviceFacts& device, CUstream stream)
-      : overlap_(arrangement.overlap && device.hopper),
+  GraphBuilder(Arrangement arrangement, const Capabilities& device, CUstream stream)
+      : overlap_(arrangement.overlap && device.pdl),
         carveout_(overlap_ && arrangement.carveout),
-        small_launch_(device.multiprocessors * kThreadsOfMultiprocessor),
+        small_launch_(device.resident_threads()),
         stream_(stream) {
     driver().cuGraphCreate(graph_.receive(), 0);
   }
@@ -113,7 +111,7 @@ class GraphBuilder {
 
 }  // namespace
 
-Graph::Graph(std::span<const Task> tasks, Arrangement arrangement, const DeviceFacts& device,
+Graph::Graph(std::span<const Task> tasks, Arrangement arrangement, const Capabilities& device,
              CUstream stream) {
   GraphBuilder builder(arrangement, device, stream);
   Scheduler scheduler(arrangement.branches ? Scheduler::kMostChains : 1);

@@ -13,7 +13,7 @@ namespace hotloop::cuda {
 class Graph {
  public:
   /// The tasks must be loaded. Library calls are recorded on `stream`, without being run.
-  Graph(std::span<const Task> tasks, Arrangement arrangement, const DeviceFacts& device,
+  Graph(std::span<const Task> tasks, Arrangement arrangement, const Capabilities& device,
         CUstream stream);
 
   void launch(CUstream stream) const;

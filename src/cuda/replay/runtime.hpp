@@ -18,8 +18,8 @@ struct Runtime {
   const Options options;
 
   const Switches switches = Switches::from_environment();
-  const DeviceFacts facts = device.facts(switches.portable);
-  Jit jit{device.context(), facts, counters};
+  const Capabilities capabilities = device.capabilities(switches.portable);
+  Jit jit{device.context(), capabilities, counters, switches.stall_patch};
   Libraries libraries;
   MemoryBudget budget{options.gpu_memory_limit};
   ConstantStore constants{budget};

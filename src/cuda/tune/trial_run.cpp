@@ -39,7 +39,7 @@ void TrialRun::start(const Task& task) const {
 
 double TrialRun::time(std::span<const Task> tasks, Arrangement arrangement, size_t runs) const {
   runs = std::clamp<size_t>(runs, 1, kMostRuns);
-  const Graph graph(tasks, arrangement, runtime_.facts, context_.stream());
+  const Graph graph(tasks, arrangement, runtime_.capabilities, context_.stream());
   // Nothing waits between the launches, so the GPU does not idle. The first is not measured.
   for (size_t run = 0; run <= runs; ++run) {
     graph.launch(context_.stream());
@@ -55,7 +55,7 @@ double TrialRun::time(std::span<const Task> tasks, Arrangement arrangement, size
 
 double TrialRun::latency(std::span<const Task> tasks, Arrangement arrangement, size_t runs) const {
   using Clock = std::chrono::steady_clock;
-  const Graph graph(tasks, arrangement, runtime_.facts, context_.stream());
+  const Graph graph(tasks, arrangement, runtime_.capabilities, context_.stream());
   const auto call = [&] {
     const auto start = Clock::now();
     graph.launch(context_.stream());

@@ -1,0 +1,48 @@
+// What a GPU has. Emitters and cost models ask for these, never for a generation.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace hotloop::cuda {
+
+struct Capabilities {
+  int architecture;  ///< What kernels are compiled for: 75, 80, 90, 120...
+  int multiprocessors;
+  size_t shared_bytes;  ///< The most that one block may have. A multiprocessor has 1 KB more.
+  int threads = 2048;   ///< That one multiprocessor holds at once.
+
+  bool mma = false;         ///< `mma.sync` for TF32, half and bfloat16.
+  bool wgmma = false;       ///< Products by whole warpgroups. They need sm_90a.
+  bool async_copy = false;  ///< `cp.async`.
+  bool tma = false;         ///< The tensor memory accelerator, which copies whole tiles.
+  bool clusters = false;    ///< With mbarriers, and stores to other blocks' shared memory.
+  bool pdl = false;         ///< Programmatic dependent launch.
+
+  int64_t resident_threads() const { return int64_t{multiprocessors} * threads; }
+};
+
+/// From the table of compute capabilities in NVIDIA's programming guide.
+constexpr Capabilities capabilities_of(int architecture, int multiprocessors) {
+  const bool is_large = architecture == 90 || architecture / 10 == 10 || architecture / 10 == 11;
+  const bool is_a100 = architecture == 80;
+  const bool is_turing = architecture < 80;
+  return {.architecture = architecture,
+          .multiprocessors = multiprocessors,
+          .shared_bytes = size_t{is_large    ? 227U
+                                 : is_a100   ? 163U
+                                 : is_turing ? 64U
+                                             : 99U}
+                          << 10,
+          .threads = is_large || is_a100 ? 2048
+                     : is_turing         ? 1024
+                                         : 1536,
+          .mma = !is_turing,
+          .wgmma = architecture == 90,
+          .async_copy = !is_turing,
+          .tma = architecture >= 90,
+          .clusters = architecture >= 90,
+          .pdl = architecture >= 90};
+}
+
+}  // namespace hotloop::cuda
