@@ -39,11 +39,8 @@ const char* name_of(Phase phase) {
   return kNames[static_cast<size_t>(phase)];
 }
 
-Listening::Listening(Listener* listener) : outer_(current_listener) {
-  if (outer_ == nullptr) current_listener = listener;
-}
-
-Listening::~Listening() { current_listener = outer_; }
+Listening::Listening(Listener* listener)
+    : ScopedValue(current_listener, current_listener != nullptr ? current_listener : listener) {}
 
 bool wants_kernels() { return current_listener != nullptr && current_listener->wants_kernels(); }
 

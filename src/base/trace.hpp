@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/scoped_value.hpp"
 #include "hotloop/options.hpp"
 
 namespace hotloop::trace {
@@ -51,15 +52,8 @@ class Listener {
 };
 
 /// Sends this thread's events to `listener` while it lives, unless another already has them.
-class Listening {
- public:
+struct Listening : ScopedValue<Listener*> {
   explicit Listening(Listener* listener);
-  Listening(const Listening&) = delete;
-  Listening& operator=(const Listening&) = delete;
-  ~Listening();
-
- private:
-  Listener* outer_;
 };
 
 /// Whether a back end should time each kernel of this call, and pass it to `record_kernel`.

@@ -84,10 +84,7 @@ Value make_node(Primitive primitive, Values operands, std::vector<Type> results)
   return Value(std::move(node));
 }
 
-OriginScope::OriginScope(Origin origin)
-    : outer_(std::exchange(current_origin, std::move(origin))) {}
-
-OriginScope::~OriginScope() { current_origin = std::move(outer_); }
+OriginScope::OriginScope(Origin origin) : ScopedValue(current_origin, std::move(origin)) {}
 
 Values nodes_of(const Values& outputs) {
   Values nodes;

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/scoped_value.hpp"
 #include "hotloop/tensor.hpp"
 #include "ir/dim.hpp"
 #include "ir/scalar_op.hpp"
@@ -187,15 +188,8 @@ const T* Value::as() const {
 Value make_node(Primitive primitive, Values operands, std::vector<Type> results);
 
 /// Gives `origin` to the nodes that this thread makes during the scope's life.
-class OriginScope {
- public:
+struct OriginScope : ScopedValue<Origin> {
   explicit OriginScope(Origin origin);
-  OriginScope(const OriginScope&) = delete;
-  OriginScope& operator=(const OriginScope&) = delete;
-  ~OriginScope();
-
- private:
-  Origin outer_;
 };
 
 struct Graph {

@@ -136,14 +136,6 @@ std::vector<int64_t> Context::integers_of(const ir::Value& x) const {
   return integers;
 }
 
-std::vector<double> Context::reals_of(const ir::Value& x) const {
-  std::vector<double> reals;
-  for (const ir::Dim& dim : importer_.elements_of(x)) {
-    reals.push_back(ir::host_element(dim.specialize(), x.dtype()).to_double());
-  }
-  return reals;
-}
-
 std::optional<ir::Shape> Context::known_dims_of(const ir::Value& x) const {
   if (!is_integral(x)) return std::nullopt;
   std::optional<ir::Shape> dims = importer_.host_values().known(x);

@@ -78,9 +78,8 @@ class Context {
   /// Of a tensor with one element.
   ir::Dim dim_of(const ir::Value& x) const;
 
-  /// These specialise: other values mean another compilation.
+  /// It specialises: other values mean another compilation.
   std::vector<int64_t> integers_of(const ir::Value& x) const;
-  std::vector<double> reals_of(const ir::Value& x) const;
 
   /// As `dims_of`, if `x` follows from constants, sizes and loop counters alone, and the Dims may
   /// be used in index arithmetic. It reads no input and never ends the program.

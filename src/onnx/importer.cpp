@@ -6,14 +6,15 @@
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "base/limits.hpp"
+#include "base/scoped_value.hpp"
 #include "onnx/initializer.hpp"
 #include "onnx/registry.hpp"
 
 namespace hotloop::onnx {
 namespace {
 
-/// Adds the node and the types of its inputs to the message of the error in flight.
-[[noreturn]] void rethrow_at(const Node& node, const Items& inputs) {
+/// The node and the types of its inputs, for a message.
+std::string place_of(const Node& node, const Items& inputs) {
   std::string place = fmt::format("node \"{}\" ({}", node.name, node.type);
   const char* separator = " of ";
   for (const Item& input : inputs) {
@@ -22,34 +23,8 @@ namespace {
                            ir::hint_str(value->shape()));
     }
   }
-  const auto chained = [&](const Error& error) { return place + "): " + error.what(); };
-  try {
-    throw;
-  } catch (const ModelError& error) {
-    throw ModelError(chained(error));
-  } catch (const UnsupportedError& error) {
-    throw UnsupportedError(chained(error));
-  } catch (const InputError& error) {
-    throw InputError(chained(error));
-  } catch (const DeviceError&) {
-    throw;
-  } catch (const Error& error) {
-    throw Error(chained(error));
-  }
+  return place + ")";
 }
-
-/// Gives a flag a value until the scope ends.
-class ScopedFlag {
- public:
-  ScopedFlag(bool& flag, bool value) : flag_(flag), outer_(std::exchange(flag, value)) {}
-  ScopedFlag(const ScopedFlag&) = delete;
-  ScopedFlag& operator=(const ScopedFlag&) = delete;
-  ~ScopedFlag() { flag_ = outer_; }
-
- private:
-  bool& flag_;
-  bool outer_;
-};
 
 bool varies_by_iteration(const ir::Shape& shape) {
   return std::ranges::any_of(
@@ -57,13 +32,6 @@ bool varies_by_iteration(const ir::Shape& shape) {
 }
 
 }  // namespace
-
-Importer::Importer(const Plan& plan, const Frame& frame, const ToHost& to_host, Segment& segment)
-    : plan_(plan),
-      frame_(frame),
-      to_host_(to_host),
-      segment_(segment),
-      host_values_([this](size_t index) { return read_input(index); }) {}
 
 Item Importer::item(Slot slot) {
   if (slot == kNoSlot) return Nothing{};
@@ -82,13 +50,10 @@ void Importer::bind(Slot slot, Item item) {
 }
 
 Item Importer::import(Slot slot) {
+  Item fed = plan_.is_constant(slot) ? Nothing{} : arguments_.item(slot);
   const Initializer* initializer = plan_.slots[slot].initializer.get();
-  if (plan_.is_constant(slot)) return ir::constant(initializer->tensor());
-  form_of(slot);
-  const Datum& datum = frame_[slot].datum;
-  if (const auto* tensor = std::get_if<Tensor>(&datum)) return add_argument(slot, {}, *tensor);
-  if (std::holds_alternative<std::vector<Tensor>>(datum)) return Sequence{.held = slot};
-  return initializer != nullptr ? Item(ir::constant(initializer->tensor())) : Item(Nothing{});
+  if (initializer == nullptr || !std::holds_alternative<Nothing>(fed)) return fed;
+  return ir::constant(initializer->tensor());
 }
 
 void Importer::build_constants(Slot slot) {
@@ -104,63 +69,10 @@ void Importer::build_constants(Slot slot) {
   for (const size_t position : needed) build(plan_.constants[position], true);
 }
 
-Signature::Form& Importer::form_of(Slot slot) {
-  std::vector<Signature::Form>& forms = segment_.signature.forms;
-  const auto [position, is_new] = form_positions_.try_emplace(slot, forms.size());
-  if (is_new) forms.push_back({slot, frame_[slot].datum.index()});
-  return forms[position->second];
-}
-
-ir::Value Importer::add_argument(Slot slot, std::optional<size_t> element, const Tensor& tensor) {
-  const size_t index = arguments_.size();
-  Signature::Argument argument{slot, element, tensor.dtype()};
-  ir::Type type{tensor.dtype()};
-  for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
-    const int64_t size = tensor.shape()[axis];
-    const bool is_fixed = (frame_[slot].fixed_axes & Held::bit_of(axis)) != 0;
-    argument.sizes.push_back(is_fixed ? std::optional(size) : std::nullopt);
-    type.shape.push_back(is_fixed ? size
-                                  : shared_by_name(slot, axis, symbols().size(index, axis, size)));
-  }
-  arguments_.push_back(tensor);
-  segment_.signature.arguments.push_back(std::move(argument));
-  segment_.graph.inputs.push_back(type);
-  return ir::input(index, std::move(type));
-}
-
-ir::Values Importer::add_each_argument(Slot slot) {
-  const auto& list = std::get<std::vector<Tensor>>(frame_[slot].datum);
-  form_of(slot).length = list.size();
-  ir::Values values;
-  for (size_t i = 0; i < list.size(); ++i) values.push_back(add_argument(slot, i, list[i]));
-  return values;
-}
-
-// Exporters give one name to axes that need not agree, so a name is a hint, held by a guard.
-ir::Dim Importer::shared_by_name(Slot slot, size_t axis, const ir::Dim& size) {
-  if (slot >= plan_.inputs.size()) return size;
-  const TensorInfo& info = plan_.inputs[slot];
-  if (info.is_sequence || !info.shape || axis >= info.shape->size()) return size;
-  const auto* name = std::get_if<std::string>(&(*info.shape)[axis]);
-  if (name == nullptr || *name == "?") return size;
-  const ir::Dim& first = named_sizes_.emplace(*name, size).first->second;
-  return first == size ? first : size;
-}
-
-ir::Shape Importer::read_input(size_t index) {
-  const Tensor tensor = to_host_(arguments_[index]);
-  ir::check_host_count(tensor.count());
-  ir::Shape elements;
-  for (int64_t i = 0; i < tensor.count(); ++i) {
-    elements.push_back(symbols().element(index, i, ir::host_number(ir::Scalar::at(tensor, i))));
-  }
-  return elements;
-}
-
 void Importer::build(const Operation& operation, bool leads) {
   Items inputs;
   for (const Slot slot : operation.inputs) inputs.push_back(item(slot));
-  const ScopedFlag leading(leading_, leads);
+  const ScopedValue leading(leading_, leads);
   const ir::OriginScope origin(operation.origin);
   try {
     Items results = operation.entry->build(Context(*this, operation, inputs)).items;
@@ -180,8 +92,11 @@ void Importer::build(const Operation& operation, bool leads) {
       }
       bind(operation.outputs[i], std::move(results[i]));
     }
-  } catch (const Error&) {
-    rethrow_at(operation.node, inputs);
+  } catch (const DeviceError&) {
+    throw;
+  } catch (Error& error) {
+    reword(error, place_of(operation.node, inputs) + ": " + error.what());
+    throw;
   }
 }
 
@@ -216,13 +131,7 @@ Sequence Importer::opened(Sequence sequence) {
   // Inside a counted loop, `held` may also stand for the tensors of the earlier iterations.
   const Slot slot = *std::exchange(sequence.held, std::nullopt);
   if (slot == kNoSlot) throw NeedsHost{};
-  if (!opened_.contains(slot)) {
-    // As one argument, the tensors need no program for each length of the sequence.
-    const auto& list = std::get<std::vector<Tensor>>(frame_[slot].datum);
-    opened_[slot] = can_stack(list)
-                        ? Sequence{.stacked = add_argument(slot, {}, stack_on_host(list))}
-                        : Sequence{.tail = add_each_argument(slot)};
-  }
+  if (!opened_.contains(slot)) opened_[slot] = arguments_.open(slot);
   Sequence whole = opened_.at(slot);
   if (!whole.stacked && whole.tail.empty()) return sequence;
   std::ranges::copy(tensors_of(sequence), std::back_inserter(whole.tail));
@@ -258,8 +167,7 @@ ir::Value Importer::entropy() {
 }
 
 ir::Values Importer::settled(const Operation& operation) {
-  if (!leading_ || form_of(operation.settled).kind == Datum().index()) return {};
-  return add_each_argument(operation.settled);
+  return leading_ ? arguments_.each(operation.settled) : ir::Values();
 }
 
 }  // namespace hotloop::onnx

@@ -6,8 +6,8 @@
 #include <unordered_map>
 
 #include "ir/host_value.hpp"
+#include "ir/symbols.hpp"
 #include "onnx/item.hpp"
-#include "runtime/segments/segment.hpp"
 
 namespace hotloop::onnx {
 
@@ -19,13 +19,32 @@ struct NeedsData {
 /// Thrown when a control-flow operation cannot be part of one program.
 struct NeedsHost {};
 
+/// The values that exist before the operations being imported: the model's inputs, and the results
+/// of earlier programs. Each becomes an input of the graph when it is first asked for.
+class Arguments {
+ public:
+  virtual ~Arguments() = default;
+  virtual ir::SymbolTable& symbols() = 0;
+
+  /// What the slot holds. A sequence's tensors are not looked at yet.
+  virtual Item item(Slot slot) = 0;
+
+  /// The tensors of the slot's sequence, stacked as one input if they are alike.
+  virtual Sequence open(Slot slot) = 0;
+
+  /// The same as an input each. A slot that holds nothing has none.
+  virtual ir::Values each(Slot slot) = 0;
+
+  /// The elements of the graph's input `index`, as symbols.
+  virtual ir::Shape elements(size_t index) = 0;
+};
+
 class Importer {
  public:
-  /// Fills in the segment's symbols, signature and inputs as the slots of `frame` are first used.
-  Importer(const Plan& plan, const Frame& frame, const ToHost& to_host, Segment& segment);
+  Importer(const Plan& plan, Arguments& arguments) : plan_(plan), arguments_(arguments) {}
 
   const Plan& plan() const { return plan_; }
-  ir::SymbolTable& symbols() const { return *segment_.symbols; }
+  ir::SymbolTable& symbols() const { return arguments_.symbols(); }
   ir::HostValues& host_values() { return host_values_; }
 
   Item item(Slot slot);
@@ -53,39 +72,23 @@ class Importer {
   ir::Values settled(const Operation& operation);
   ir::Value entropy();
 
-  /// Marks what is built during its life as the body of the loop with this counter.
-  class InLoop {
-   public:
-    InLoop(Importer& importer, const ir::Dim& iteration) : iterations_(importer.iterations_) {
-      iterations_.push_back(iteration);
-    }
-    InLoop(const InLoop&) = delete;
-    InLoop& operator=(const InLoop&) = delete;
-    ~InLoop() { iterations_.pop_back(); }
-
-   private:
-    ir::Shape& iterations_;
-  };
+  /// What is built while the result lives is the body of the loop with this counter.
+  ScopedValue<ir::Shape> enter_loop(const ir::Dim& iteration) {
+    ir::Shape nested = iterations_;
+    nested.push_back(iteration);
+    return {iterations_, std::move(nested)};
+  }
 
  private:
   Item import(Slot slot);
   void build_constants(Slot slot);
-  Signature::Form& form_of(Slot slot);
-  ir::Value add_argument(Slot slot, std::optional<size_t> element, const Tensor& tensor);
-  ir::Values add_each_argument(Slot slot);
-  ir::Dim shared_by_name(Slot slot, size_t axis, const ir::Dim& size);
-  ir::Shape read_input(size_t index);
 
   const Plan& plan_;
-  const Frame& frame_;
-  const ToHost& to_host_;
-  Segment& segment_;
-  ir::HostValues host_values_;
+  Arguments& arguments_;
+  ir::HostValues host_values_{[this](size_t index) { return arguments_.elements(index); }};
   std::unordered_map<Slot, Item> items_;
-  std::unordered_map<Slot, size_t> form_positions_;
   std::map<Slot, Sequence> opened_;
-  std::map<std::string, ir::Dim> named_sizes_;
-  std::vector<Tensor> arguments_;
+
   ir::Shape iterations_;
   uint64_t draws_ = 0;
   bool leading_ = false;

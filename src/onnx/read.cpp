@@ -57,19 +57,6 @@ Opsets read_opsets(Message owner, uint32_t field) {
   return opsets;
 }
 
-void read_property(Message message, Metadata& metadata) {
-  std::string key;
-  std::string value;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(1): key = message.get_string(); break;
-      case delimited(2): value = message.get_string(); break;
-      default: message.skip();
-    }
-  }
-  metadata.properties[key] = std::move(value);
-}
-
 /// Exporters write an unknown size as -1 too.
 DeclaredSize read_size(Message message) {
   DeclaredSize size;
@@ -153,7 +140,7 @@ class ModelReader {
           metadata.graph_description = model_.graph.description;
           has_graph = true;
           break;
-        case delimited(14): read_property(message.get_message(), metadata); break;
+        case delimited(14): wire::read_entry(message.get_message(), metadata.properties); break;
         case delimited(25): model_.functions.push_back(read_function(message.get_message())); break;
         default: message.skip();
       }

@@ -27,19 +27,6 @@ struct TensorFields {
   std::map<std::string, std::string> external;
 };
 
-void read_entry(wire::Message message, std::map<std::string, std::string>& entries) {
-  std::string key;
-  std::string value;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(1): key = message.get_string(); break;
-      case delimited(2): value = message.get_string(); break;
-      default: message.skip();
-    }
-  }
-  entries[key] = value;
-}
-
 TensorFields read_fields(wire::Message message, std::string& name) {
   TensorFields fields;
   while (message.next()) {
@@ -59,7 +46,7 @@ TensorFields read_fields(wire::Message message, std::string& name) {
       case delimited(9): fields.raw = wire::bytes(message); break;
       case wire::fixed64(10):
       case delimited(10): wire::append(message, fields.doubles); break;
-      case delimited(13): read_entry(message.get_message(), fields.external); break;
+      case delimited(13): wire::read_entry(message.get_message(), fields.external); break;
       case varint(14): fields.is_external = message.get_int64() == 1; break;
       default: message.skip();
     }

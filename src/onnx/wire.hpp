@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <cstring>
+#include <map>
 #include <protozero/pbf_reader.hpp>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -31,6 +33,20 @@ constexpr uint32_t delimited(uint32_t field) {
 inline std::string_view bytes(Message& message) {
   const protozero::data_view view = message.get_view();
   return {view.data(), view.size()};
+}
+
+/// Adds a StringStringEntryProto to `entries`.
+inline void read_entry(Message message, std::map<std::string, std::string>& entries) {
+  std::string key;
+  std::string value;
+  while (message.next()) {
+    switch (message.tag_and_type()) {
+      case delimited(1): key = message.get_string(); break;
+      case delimited(2): value = message.get_string(); break;
+      default: message.skip();
+    }
+  }
+  entries[key] = value;
 }
 
 /// Appends the current piece of a repeated field of int64, float or double, packed or not.

@@ -124,7 +124,8 @@ void InferenceSession::await_caller(const NamedData& feed,
                                     std::span<const Request> requests) const {
   if (!cuda_) return;
   const auto is_on_gpu = [](const auto& input) {
-    return std::ranges::count(onnx::tensors_in(input.second), Memory::Device, &Tensor::memory) > 0;
+    return std::ranges::count(runtime::tensors_in(input.second), Memory::Device, &Tensor::memory) >
+           0;
   };
   if (cuda_->stream != nullptr || std::ranges::any_of(feed, is_on_gpu) ||
       std::ranges::count(requests, Memory::Device, &Request::memory) > 0) {

@@ -140,6 +140,7 @@ StepCost work_of(const Program& program, const Step& step, std::span<const int64
   tally.add(step);
   StepCost cost = std::move(tally).total();
   cost.name = kind_of(step);
+  cost.is_convolution = std::holds_alternative<ConvStep>(step.work);
   return cost;
 }
 

@@ -15,6 +15,7 @@ struct StepCost {
   std::string name;
   std::vector<std::string> origins;
   int64_t runs = 0;
+  bool is_convolution = false;
   bool is_in_cell = false;  ///< Whether it lies in a loop that is a recurrence.
   double operations = 0;    ///< The scalar ones of its fused code.
   double seconds = 0;

@@ -14,7 +14,7 @@
 namespace hotloop::runtime {
 namespace {
 
-using Helds = std::vector<onnx::Held>;
+using Helds = std::vector<Held>;
 using Positions = std::vector<size_t>;  ///< Of operations in the main block, in order.
 
 class Evaluated final : public Executable {
@@ -49,9 +49,9 @@ double error_of(const Tensor& actual, const Tensor& expected) {
   return std::sqrt(norm > 0 ? difference / norm : difference);
 }
 
-double error_of(const onnx::Held& actual, const onnx::Held& expected) {
-  const auto ones = onnx::tensors_in(actual.datum);
-  const auto others = onnx::tensors_in(expected.datum);
+double error_of(const Held& actual, const Held& expected) {
+  const auto ones = tensors_in(actual.datum);
+  const auto others = tensors_in(expected.datum);
   double error = ones.size() == others.size() ? 0 : INFINITY;
   for (size_t i = 0; i < std::min(ones.size(), others.size()); ++i) {
     error = std::max(error, error_of(ones[i], others[i]));

@@ -17,23 +17,23 @@ void move_to_host(Tensor& tensor) {
 
 }  // namespace
 
-bool has_gpu_input(const onnx::Plan& plan, const onnx::Frame& frame) {
+bool has_gpu_input(const onnx::Plan& plan, const Frame& frame) {
   for (onnx::Slot slot = 0; slot < plan.inputs.size(); ++slot) {
-    if (std::ranges::count(onnx::tensors_in(frame[slot].datum), Memory::Device, &Tensor::memory)) {
+    if (std::ranges::count(tensors_in(frame[slot].datum), Memory::Device, &Tensor::memory)) {
       return true;
     }
   }
   return false;
 }
 
-std::vector<onnx::Held> Engine::run(onnx::Frame frame, Entropy& entropy, const Manner& manner) {
+std::vector<Held> Engine::run(Frame frame, Entropy& entropy, const Manner& manner) {
   if (!is_gpu() && manner.results == Memory::Device) {
     fail<InputError>(R"(the session runs on the CPU; for results on a GPU, use device="cuda")");
   }
   if (!is_gpu() && has_gpu_input(plan_, frame)) {
     for (onnx::Slot slot = 0; slot < plan_.inputs.size(); ++slot) {
-      onnx::Held held = frame[slot];
-      std::ranges::for_each(onnx::tensors_in(held.datum), move_to_host);
+      Held held = frame[slot];
+      std::ranges::for_each(tensors_in(held.datum), move_to_host);
       frame.set(slot, std::move(held));
     }
   }

@@ -23,10 +23,10 @@ class Engine {
   bool is_gpu() const { return device.name != "cpu"; }
 
   /// The model's outputs. The frame's tensors may be in any memory.
-  std::vector<onnx::Held> run(onnx::Frame frame, Entropy& entropy, const Manner& manner = {});
+  std::vector<Held> run(Frame frame, Entropy& entropy, const Manner& manner = {});
 
   /// The program that a call starts with.
-  Match first_program(const onnx::Frame& frame) {
+  Match first_program(const Frame& frame) {
     return programs_.find_or_compile(plan_.main, 0, frame);
   }
 
@@ -39,6 +39,6 @@ class Engine {
 };
 
 /// Whether any of the model's inputs is in GPU memory.
-bool has_gpu_input(const onnx::Plan& plan, const onnx::Frame& frame);
+bool has_gpu_input(const onnx::Plan& plan, const Frame& frame);
 
 }  // namespace hotloop::runtime

@@ -3,21 +3,10 @@
 #include <new>
 #include <stdexcept>
 
+#include "base/fail.hpp"
 #include "base/printable.hpp"
-#include "hotloop/error.hpp"
 
 namespace hotloop::runtime {
-namespace {
-
-/// Throws a message that is safe to show in place of `error`, if its own is not and it is a `Kind`.
-template <class Kind>
-void escape(const Error* error) {
-  if (dynamic_cast<const Kind*>(error) == nullptr) return;
-  const std::string message = printable(error->what());
-  if (message != error->what()) throw Kind(message);
-}
-
-}  // namespace
 
 void rethrow_for_caller() {
   constexpr const char* kNoMemory =
@@ -28,12 +17,8 @@ void rethrow_for_caller() {
     throw DeviceError(kNoMemory);
   } catch (const std::length_error&) {
     throw DeviceError(kNoMemory);
-  } catch (const Error& error) {
-    escape<ModelError>(&error);
-    escape<UnsupportedError>(&error);
-    escape<InputError>(&error);
-    escape<DeviceError>(&error);
-    escape<Error>(&error);
+  } catch (Error& error) {
+    reword(error, printable(error.what()));
     throw;
   }
 }

@@ -72,8 +72,8 @@ void check_tensor(const TensorInfo& info, const Tensor& tensor) {
   }
 }
 
-onnx::Held checked(const TensorInfo& info, Datum datum) {
-  onnx::Held held{std::move(datum)};
+Held checked(const TensorInfo& info, Datum datum) {
+  Held held{std::move(datum)};
   const auto* tensor = std::get_if<Tensor>(&held.datum);
   const auto* list = std::get_if<std::vector<Tensor>>(&held.datum);
   if (info.is_sequence ? tensor != nullptr : list != nullptr) {
@@ -87,7 +87,7 @@ onnx::Held checked(const TensorInfo& info, Datum datum) {
     check_tensor(info, *tensor);
     for (size_t axis = 0; info.shape && axis < info.shape->size(); ++axis) {
       if (std::holds_alternative<int64_t>((*info.shape)[axis])) {
-        held.fixed_axes |= onnx::Held::bit_of(axis);
+        held.fixed_axes |= Held::bit_of(axis);
       }
     }
   }
@@ -103,8 +103,8 @@ std::string input_names(const onnx::Plan& plan) {
 }
 
 template <class Feed>
-onnx::Frame checked_frame(const onnx::Plan& plan, const Feed& feed) {
-  onnx::Frame frame(plan.inputs_without_initializer);
+Frame checked_frame(const onnx::Plan& plan, const Feed& feed) {
+  Frame frame(plan.inputs_without_initializer);
   const auto is_fed = [&](onnx::Slot slot) {
     return !std::holds_alternative<std::monostate>(frame[slot].datum);
   };
@@ -132,7 +132,7 @@ onnx::Frame checked_frame(const onnx::Plan& plan, const Feed& feed) {
 }
 
 /// Raises an InputError if two axes that the model gives one name differ in size.
-void check_named_sizes(const onnx::Plan& plan, const onnx::Frame& frame, const ModelError& error) {
+void check_named_sizes(const onnx::Plan& plan, const Frame& frame, const ModelError& error) {
   std::map<std::string, std::pair<onnx::Slot, int64_t>> seen;
   for (onnx::Slot slot = 0; slot < plan.inputs.size(); ++slot) {
     const TensorInfo& info = plan.inputs[slot];
@@ -153,7 +153,7 @@ void check_named_sizes(const onnx::Plan& plan, const onnx::Frame& frame, const M
 
 }  // namespace
 
-void blame_sizes(const onnx::Plan& plan, const onnx::Frame& frame, const ModelError& error) {
+void blame_sizes(const onnx::Plan& plan, const Frame& frame, const ModelError& error) {
   check_named_sizes(plan, frame, error);
   std::string chosen;
   for (onnx::Slot slot = 0; slot < plan.inputs.size(); ++slot) {
@@ -168,12 +168,10 @@ void blame_sizes(const onnx::Plan& plan, const onnx::Frame& frame, const ModelEr
                    chosen);
 }
 
-onnx::Frame frame_for(const onnx::Plan& plan, const NamedTensors& feed) {
+Frame frame_for(const onnx::Plan& plan, const NamedTensors& feed) {
   return checked_frame(plan, feed);
 }
 
-onnx::Frame frame_for(const onnx::Plan& plan, const NamedData& feed) {
-  return checked_frame(plan, feed);
-}
+Frame frame_for(const onnx::Plan& plan, const NamedData& feed) { return checked_frame(plan, feed); }
 
 }  // namespace hotloop::runtime

@@ -8,11 +8,11 @@
 namespace hotloop::runtime {
 
 /// The frame that a call starts with. Raises an InputError if the feed does not suit the model.
-onnx::Frame frame_for(const onnx::Plan& plan, const NamedTensors& feed);
-onnx::Frame frame_for(const onnx::Plan& plan, const NamedData& feed);
+Frame frame_for(const onnx::Plan& plan, const NamedTensors& feed);
+Frame frame_for(const onnx::Plan& plan, const NamedData& feed);
 
 /// For an error that a node raised during a call. If the call chose any sizes, they are the likely
 /// cause, and this raises an InputError that shows them. Otherwise it returns.
-void blame_sizes(const onnx::Plan& plan, const onnx::Frame& frame, const ModelError& error);
+void blame_sizes(const onnx::Plan& plan, const Frame& frame, const ModelError& error);
 
 }  // namespace hotloop::runtime

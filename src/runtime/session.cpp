@@ -55,7 +55,7 @@ NamedTensors Session::run(const NamedTensors& feed, std::optional<Memory> result
 NamedData Session::run_data(const NamedData& feed, std::optional<Memory> results) {
   NamedData data;
   data.reserve(outputs().size());
-  for (onnx::Held& held : state_->run(feed, results)) {
+  for (runtime::Held& held : state_->run(feed, results)) {
     data.emplace_back(outputs()[data.size()].name, std::move(held.datum));
   }
   return data;

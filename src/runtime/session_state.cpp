@@ -54,12 +54,13 @@ auto Session::State::call(const Work& work) try {
 }
 
 template <class Feed>
-std::vector<onnx::Held> Session::State::interpret(const Feed& feed, std::optional<Memory> results,
-                                                  runtime::Manner manner,
-                                                  runtime::Engine*& engine) try {
+std::vector<runtime::Held> Session::State::interpret(const Feed& feed,
+                                                     std::optional<Memory> results,
+                                                     runtime::Manner manner,
+                                                     runtime::Engine*& engine) try {
   const bool is_first = first_call_seconds == 0;
   const auto start = is_first ? trace::Clock::now() : trace::Clock::time_point();
-  onnx::Frame frame = runtime::frame_for(plan, feed);
+  runtime::Frame frame = runtime::frame_for(plan, feed);
   const bool starts_on_gpu = engine_.is_gpu() && runtime::has_gpu_input(plan, frame);
   manner.results = results.value_or(starts_on_gpu ? Memory::Device : Memory::Host);
   const bool is_small = small_calls_ && !starts_on_gpu && manner.results == Memory::Host &&
@@ -67,7 +68,7 @@ std::vector<onnx::Held> Session::State::interpret(const Feed& feed, std::optiona
   engine = is_small ? &small_calls_->cpu : &engine_;
   if (latest_engine != engine) latest_engine = engine;
 
-  std::vector<onnx::Held> outputs = engine->run(std::move(frame), entropy_, manner);
+  std::vector<runtime::Held> outputs = engine->run(std::move(frame), entropy_, manner);
   if (is_first) first_call_seconds = trace::seconds_between(start, trace::Clock::now());
   return outputs;
 } catch (const ModelError& error) {
@@ -76,21 +77,21 @@ std::vector<onnx::Held> Session::State::interpret(const Feed& feed, std::optiona
 }
 
 template <class Feed>
-std::vector<onnx::Held> Session::State::run(const Feed& feed, std::optional<Memory> results,
-                                            runtime::Manner manner) {
+std::vector<runtime::Held> Session::State::run(const Feed& feed, std::optional<Memory> results,
+                                               runtime::Manner manner) {
   runtime::Engine* engine = nullptr;
   return call([&] { return interpret(feed, results, manner, engine); });
 }
 
-template std::vector<onnx::Held> Session::State::run(const NamedTensors&, std::optional<Memory>,
-                                                     runtime::Manner);
-template std::vector<onnx::Held> Session::State::run(const NamedData&, std::optional<Memory>,
-                                                     runtime::Manner);
+template std::vector<runtime::Held> Session::State::run(const NamedTensors&, std::optional<Memory>,
+                                                        runtime::Manner);
+template std::vector<runtime::Held> Session::State::run(const NamedData&, std::optional<Memory>,
+                                                        runtime::Manner);
 
 NamedTensors Session::State::run_tensors(const NamedTensors& feed, std::optional<Memory> results) {
   NamedTensors tensors;
   tensors.reserve(plan.outputs.size());
-  for (onnx::Held& held : run(feed, results)) {
+  for (runtime::Held& held : run(feed, results)) {
     const std::string& name = plan.outputs[tensors.size()].name;
     auto* tensor = std::get_if<Tensor>(&held.datum);
     if (tensor == nullptr) {
@@ -115,7 +116,7 @@ void Session::State::run_into(const NamedTensors& feed, std::span<const Tensor> 
     const bool ends_on_gpu =
         engine_.is_gpu() && std::ranges::count(outputs, Memory::Device, &Tensor::memory) > 0;
     runtime::Engine* engine = nullptr;
-    const std::vector<onnx::Held> results =
+    const std::vector<runtime::Held> results =
         interpret(feed, ends_on_gpu ? Memory::Device : Memory::Host, {}, engine);
     for (size_t i = 0; i < results.size(); ++i) {
       check_fit(plan.outputs[i].name, results[i].datum, outputs[i]);

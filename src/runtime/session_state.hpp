@@ -21,8 +21,8 @@ class Session::State {
 
   /// `Feed` is NamedTensors or NamedData. With no `results`, they go where the inputs are.
   template <class Feed>
-  std::vector<onnx::Held> run(const Feed& feed, std::optional<Memory> results = {},
-                              runtime::Manner manner = {});
+  std::vector<runtime::Held> run(const Feed& feed, std::optional<Memory> results = {},
+                                 runtime::Manner manner = {});
 
   NamedTensors run_tensors(const NamedTensors& feed, std::optional<Memory> results = {});
   void run_into(const NamedTensors& feed, std::span<const Tensor> outputs);
@@ -46,8 +46,8 @@ class Session::State {
   auto call(const Work& work);
 
   template <class Feed>
-  std::vector<onnx::Held> interpret(const Feed& feed, std::optional<Memory> results,
-                                    runtime::Manner manner, runtime::Engine*& engine);
+  std::vector<runtime::Held> interpret(const Feed& feed, std::optional<Memory> results,
+                                       runtime::Manner manner, runtime::Engine*& engine);
 
   runtime::Engine engine_;
   std::optional<runtime::SmallCalls> small_calls_;  ///< Only if "auto" has found a GPU.

@@ -63,10 +63,10 @@ bool Shortcuts::take(const NamedTensors& feed, std::span<const Tensor> outputs) 
 
 void Shortcuts::remember(const onnx::Plan& plan, const NamedTensors& feed,
                          std::span<const Tensor> outputs, const Match& match) {
-  const onnx::Segment& segment = match.compiled->segment;
+  const Segment& segment = match.compiled->segment;
   if (!segment.is_whole_call() || !match.compiled->executable) return;
   Shortcut shortcut{.compiled = match.compiled, .symbols = match.symbols};
-  for (const onnx::Signature::Argument& argument : segment.signature.arguments) {
+  for (const Signature::Argument& argument : segment.signature.arguments) {
     if (argument.slot >= plan.inputs.size()) return;  // It is the model's entropy.
     const auto source =
         std::ranges::find(feed, plan.inputs[argument.slot].name, &NamedTensors::value_type::first);

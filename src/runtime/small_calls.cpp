@@ -38,7 +38,7 @@ bool is_faster_on_the_cpu(const ProgramCost& work, size_t input_bytes) {
   double gpu = kGpuCall + kGpuByte * static_cast<double>(input_bytes);
   for (const StepCost& step : work.steps) {
     const auto runs = static_cast<double>(step.runs);
-    cpu += runs * (kCpuStep + (step.name == "convolution" ? kCpuConvolution : 0) +
+    cpu += runs * (kCpuStep + (step.is_convolution ? kCpuConvolution : 0) +
                    kCpuOperation * step.operations + kCpuFlop * step.flops);
     gpu += runs * (step.is_in_cell ? kGpuStepInCell : kGpuStep);
   }
@@ -55,12 +55,12 @@ SmallCalls::SmallCalls(const onnx::Plan& plan, const Options& options, Counters&
       plan_(plan),
       has_few_weights_(weight_bytes(plan) <= kMostWeightBytes) {}
 
-bool SmallCalls::includes(const onnx::Frame& frame) {
+bool SmallCalls::includes(const Frame& frame) {
   if (!has_few_weights_) return false;
   uint64_t shapes = 0;
   size_t bytes = 0;
   for (onnx::Slot slot = 0; slot < plan_.inputs.size(); ++slot) {
-    for (const Tensor& tensor : onnx::tensors_in(frame[slot].datum)) {
+    for (const Tensor& tensor : tensors_in(frame[slot].datum)) {
       shapes = hash_combine(shapes, slot);
       for (const int64_t size : tensor.shape()) shapes = hash_combine(shapes, size);
       bytes += tensor.bytes();
@@ -76,7 +76,7 @@ bool SmallCalls::includes(const onnx::Frame& frame) {
   const Match match = cpu.first_program(frame);
   const auto& [segment, executable, guard_symbols] = *match.compiled;
   return verdicts_[shapes] =
-             segment.ending == onnx::Segment::Ending::Finished &&
+             segment.ending == Segment::Ending::Finished &&
              (!executable || is_faster_on_the_cpu(executable->work(match.symbols), bytes));
 }
 

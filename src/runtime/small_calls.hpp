@@ -18,7 +18,7 @@ class SmallCalls {
   SmallCalls(const onnx::Plan& plan, const Options& options, Counters& counters);
 
   /// Whether this call, whose inputs are on the host, is one of them.
-  bool includes(const onnx::Frame& frame);
+  bool includes(const Frame& frame);
 
   Engine cpu;
 

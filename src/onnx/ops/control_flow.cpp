@@ -3,6 +3,7 @@
 
 #include "base/fail.hpp"
 #include "ir/host_value.hpp"
+#include "onnx/control_flow.hpp"
 #include "onnx/importer.hpp"
 #include "onnx/ops/families.hpp"
 #include "onnx/ops/loop.hpp"
@@ -98,6 +99,15 @@ constexpr Operator kOperators[] = {
 };
 
 }  // namespace
+
+ControlFlow control_flow_of(const Operation& operation) {
+  const std::string& type = operation.node.type;
+  if (type == "If") return IfFlow{operation.body("then_branch"), operation.body("else_branch")};
+  if (type == "Loop") return LoopFlow{operation.body("body")};
+  if (type == "Scan") return ScanFlow{operation.body("body"), ScanLayout(operation)};
+  ensure(type == "SequenceMap", "only control flow runs on the host");
+  return MapFlow{operation.body("body")};
+}
 
 Family control_flow_operators() { return kOperators; }
 

@@ -15,7 +15,7 @@ LoopValues counted_loop(const Context& node, const Dim& trips, const Values& ini
 
   // A body that never runs is still built, for the types of what it would collect.
   const Dim iteration = node.new_iteration(trips.is(0) ? 1 : trips);
-  const Importer::InLoop in_loop(node.importer(), iteration);
+  const auto in_loop = node.importer().enter_loop(iteration);
   const Values states = ir::begin_loop(iteration, initial);
   const LoopValues step = body(iteration, states);
   if (trips.is(0)) {

@@ -140,7 +140,7 @@ class LoopBuilder {
   /// The iterations after which the body's condition stops the loop.
   Dim trips_by_condition() const {
     const Dim probe = node_.new_iteration(kMostUnrolledNodes);
-    const Importer::InLoop in_loop(importer_, probe);
+    const auto in_loop = importer_.enter_loop(probe);
     const Items inputs = body_inputs(probe, ir::begin_loop(probe, carried_initially()));
     for (size_t i = 0; i < inputs.size(); ++i) importer_.bind(body_.inputs[i], inputs[i]);
     importer_.build_part(condition_part());

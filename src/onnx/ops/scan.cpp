@@ -1,4 +1,5 @@
 #include "base/fail.hpp"
+#include "onnx/control_flow.hpp"
 #include "onnx/importer.hpp"
 #include "onnx/ops/counted_loop.hpp"
 #include "onnx/ops/loop.hpp"

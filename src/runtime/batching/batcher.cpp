@@ -76,10 +76,9 @@ Tensor share_of(const std::shared_ptr<Tensor>& all, size_t member, size_t member
 /// The merged call must be one program that a lone request could run too, with independent rows.
 bool prove(const onnx::Plan& plan, const NamedTensors& single, size_t count) {
   const NamedTensors merged = joined({&single, 1}, std::vector<size_t>(count));
-  const onnx::ToHost same = [](const Tensor& tensor) { return tensor; };
-  const onnx::Segment segment =
-      onnx::import_segment(plan, plan.main, 0, frame_for(plan, merged), same);
-  const onnx::Frame alone = frame_for(plan, single);
+  const ToHost same = [](const Tensor& tensor) { return tensor; };
+  const Segment segment = import_segment(plan, plan.main, 0, frame_for(plan, merged), same);
+  const Frame alone = frame_for(plan, single);
   return segment.is_whole_call() && segment.signature.admits(alone) &&
          segment.symbols->admits(
              segment.symbols_for(segment.signature.arguments_in(alone), same)) &&

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace hotloop::onnx {
+namespace hotloop::runtime {
 
 bool can_stack(std::span<const Tensor> list) {
   return !list.empty() && std::ranges::all_of(list, [&](const Tensor& tensor) {
@@ -22,4 +22,4 @@ Tensor stack_on_host(std::span<const Tensor> list) {
   return result;
 }
 
-}  // namespace hotloop::onnx
+}  // namespace hotloop::runtime

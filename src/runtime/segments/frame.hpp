@@ -8,7 +8,10 @@
 #include "hotloop/session.hpp"
 #include "onnx/plan.hpp"
 
-namespace hotloop::onnx {
+namespace hotloop::runtime {
+
+using onnx::kNoSlot;
+using onnx::Slot;
 
 /// Whether there are some tensors, all on the host and of one dtype and shape.
 bool can_stack(std::span<const Tensor> list);
@@ -57,4 +60,4 @@ class Frame {
   std::vector<Held> held_;
 };
 
-}  // namespace hotloop::onnx
+}  // namespace hotloop::runtime

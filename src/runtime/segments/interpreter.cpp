@@ -5,15 +5,13 @@
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "base/interrupt.hpp"
+#include "ir/build.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/host_value.hpp"
-#include "onnx/ops/loop.hpp"
 
 namespace hotloop::runtime {
 namespace {
 
-using onnx::Held;
-using onnx::kNoSlot;
 using onnx::Operation;
 using Helds = Interpreter::Helds;
 
@@ -32,7 +30,7 @@ Tensor computed(const ir::Value& x) { return ir::evaluate(ir::Values{x}).front()
 class Stack {
  public:
   void push(const Tensor& part) {
-    if (!parts_.empty() && !onnx::can_stack(std::array{parts_[0], part})) {
+    if (!parts_.empty() && !can_stack(std::array{parts_[0], part})) {
       fail<ModelError>("a scan output is {} in one iteration and {} in another",
                        onnx::describe(parts_[0]), onnx::describe(part));
     }
@@ -41,7 +39,7 @@ class Stack {
 
   Tensor stacked() const {
     ensure(!parts_.empty(), "a loop on the host runs at least once");
-    return onnx::stack_on_host(parts_);
+    return stack_on_host(parts_);
   }
 
  private:
@@ -64,18 +62,18 @@ Held next_state(const Held& before, Held after) {
 
 }  // namespace
 
-void Entropy::renew(onnx::Frame& frame) {
+void Entropy::renew(Frame& frame) {
   if (slot_ == kNoSlot) return;
   frame.set(slot_, scalar(static_cast<int64_t>(hash_combine(1, uses_++)), DType::UInt64));
 }
 
 Helds Interpreter::run(const onnx::Block& block) {
-  using Ending = onnx::Segment::Ending;
+  using Ending = Segment::Ending;
   for (size_t start = 0;;) {
     allow_interrupt();
     entropy_.renew(frame_);
     const Match match = programs_.find_or_compile(block, start, frame_);
-    const onnx::Segment& segment = match.compiled->segment;
+    const Segment& segment = match.compiled->segment;
     Helds results = run_segment(match);
 
     // What was settled for the first operation must not outlast it into another iteration.
@@ -88,7 +86,8 @@ Helds Interpreter::run(const onnx::Block& block) {
     stopped_at_ = &block.operations[start].node;
     if (segment.ending == Ending::ControlFlow) {
       const Operation& operation = block.operations[start++];
-      results = run_control_flow(operation);
+      results = std::visit([&](const auto& flow) { return run_flow(flow, operation.inputs); },
+                           control_flow_of(operation));
       if (results.size() < operation.outputs.size()) {
         fail<ModelError>("node \"{}\" has more outputs than its body", operation.node.name);
       }
@@ -100,7 +99,7 @@ Helds Interpreter::run(const onnx::Block& block) {
 }
 
 Helds Interpreter::run_segment(const Match& match) {
-  const onnx::Segment& segment = match.compiled->segment;
+  const Segment& segment = match.compiled->segment;
   std::vector<Tensor> outputs;
   if (match.compiled->executable) {
     const bool to_gpu = manner_.results == Memory::Device;
@@ -116,7 +115,7 @@ Helds Interpreter::run_segment(const Match& match) {
   }
   Helds results;
   results.reserve(segment.results.size());
-  for (const onnx::Recipe& recipe : segment.results) {
+  for (const Recipe& recipe : segment.results) {
     results.push_back(
         recipe.make(frame_, match.arguments, outputs, match.symbols, programs_.to_host()));
   }
@@ -132,20 +131,12 @@ Helds Interpreter::run_body(const onnx::Block& body, Helds inputs) {
   return outputs;
 }
 
-// The builder has checked the operation's form before it gave up on making it part of a program.
-Helds Interpreter::run_control_flow(const Operation& operation) {
-  const std::string& type = operation.node.type;
-  if (type == "Loop") return run_loop(operation);
-  if (type == "Scan") return run_scan(operation);
-  if (type == "SequenceMap") return run_map(operation);
-  ensure(type == "If", "only control flow runs on the host");
-  const bool taken = number(frame_[operation.inputs[0]]) != 0;
-  return run_body(operation.body(taken ? "then_branch" : "else_branch"), {});
+Helds Interpreter::run_flow(const onnx::IfFlow& flow, Slots slots) {
+  return run_body(number(frame_[slots[0]]) != 0 ? flow.if_true : flow.if_false, {});
 }
 
-Helds Interpreter::run_loop(const Operation& operation) {
-  const onnx::Block& body = operation.body("body");
-  std::vector<onnx::Slot> slots = operation.inputs;
+Helds Interpreter::run_flow(const onnx::LoopFlow& flow, Slots slots) {
+  const onnx::Block& body = flow.body;
   slots.resize(body.inputs.size(), kNoSlot);
   const int64_t most = slots[0] == kNoSlot ? INT64_MAX : number(frame_[slots[0]]);
   const size_t states = slots.size() - 2;
@@ -168,12 +159,11 @@ Helds Interpreter::run_loop(const Operation& operation) {
   return inputs;
 }
 
-Helds Interpreter::run_scan(const Operation& operation) {
-  const onnx::Block& body = operation.body("body");
-  const onnx::ScanLayout layout(operation);
+Helds Interpreter::run_flow(const onnx::ScanFlow& flow, Slots slots) {
+  const auto& [body, layout] = flow;
   const size_t states = layout.states();
   Helds inputs;
-  for (const onnx::Slot slot : operation.inputs) inputs.push_back(frame_[slot]);
+  for (const onnx::Slot slot : slots) inputs.push_back(frame_[slot]);
   ir::Values scanned;
   for (size_t i = states; i < inputs.size(); ++i) {
     const ir::Value x = layout.arrange_input(i - states, ir::constant(host_tensor(inputs[i])));
@@ -182,7 +172,7 @@ Helds Interpreter::run_scan(const Operation& operation) {
   const int64_t length = scanned[0].size(0).constant();
   if (length == 0) {
     fail<UnsupportedError>("node \"{}\": a Scan whose shapes depend on data cannot be empty",
-                           operation.node.name);
+                           stopped_at_->name);
   }
   std::vector<Stack> stacks(body.outputs.size() - states);
   for (int64_t iteration = 0; iteration < length; ++iteration) {
@@ -200,14 +190,14 @@ Helds Interpreter::run_scan(const Operation& operation) {
   return inputs;
 }
 
-Helds Interpreter::run_map(const Operation& operation) {
+Helds Interpreter::run_flow(const onnx::MapFlow& flow, Slots slots) {
   using List = std::vector<Tensor>;
-  const onnx::Block& body = operation.body("body");
-  const size_t length = std::get<List>(frame_[operation.inputs[0]].datum).size();
+  const onnx::Block& body = flow.body;
+  const size_t length = std::get<List>(frame_[slots[0]].datum).size();
   Helds results(body.outputs.size(), {List()});
   for (size_t position = 0; position < length; ++position) {
     Helds inputs;
-    for (const onnx::Slot slot : operation.inputs) {
+    for (const onnx::Slot slot : slots) {
       const auto* list = std::get_if<List>(&frame_[slot].datum);
       inputs.push_back(list != nullptr ? Held{list->at(position)} : frame_[slot]);
     }

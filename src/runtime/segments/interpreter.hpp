@@ -5,6 +5,7 @@
 #include <atomic>
 #include <vector>
 
+#include "onnx/control_flow.hpp"
 #include "onnx/plan.hpp"
 #include "program/backend.hpp"
 #include "runtime/segments/call_costs.hpp"
@@ -19,7 +20,7 @@ class Entropy {
   explicit Entropy(const onnx::Plan& plan) : slot_(plan.entropy) {}
 
   /// Puts a new value in the frame, if the model needs one.
-  void renew(onnx::Frame& frame);
+  void renew(Frame& frame);
 
  private:
   onnx::Slot slot_;
@@ -36,9 +37,9 @@ struct Manner {
 
 class Interpreter {
  public:
-  using Helds = std::vector<onnx::Held>;
+  using Helds = std::vector<Held>;
 
-  Interpreter(ProgramCache& programs, Backend& backend, Entropy& entropy, onnx::Frame frame,
+  Interpreter(ProgramCache& programs, Backend& backend, Entropy& entropy, Frame frame,
               const Manner& manner)
       : programs_(programs),
         backend_(backend),
@@ -52,18 +53,20 @@ class Interpreter {
  private:
   Helds run_segment(const Match& match);
   Helds run_body(const onnx::Block& body, Helds inputs);
-  Helds run_control_flow(const onnx::Operation& operation);
-  Helds run_loop(const onnx::Operation& operation);
-  Helds run_scan(const onnx::Operation& operation);
-  Helds run_map(const onnx::Operation& operation);
 
-  Tensor host_tensor(const onnx::Held& held) const;
-  int64_t number(const onnx::Held& held) const;
+  using Slots = std::vector<Slot>;
+  Helds run_flow(const onnx::IfFlow& flow, Slots slots);
+  Helds run_flow(const onnx::LoopFlow& flow, Slots slots);
+  Helds run_flow(const onnx::ScanFlow& flow, Slots slots);
+  Helds run_flow(const onnx::MapFlow& flow, Slots slots);
+
+  Tensor host_tensor(const Held& held) const;
+  int64_t number(const Held& held) const;
 
   ProgramCache& programs_;
   Backend& backend_;
   Entropy& entropy_;
-  onnx::Frame frame_;
+  Frame frame_;
   Manner manner_;
   const onnx::Node* stopped_at_ = nullptr;  ///< What keeps the next segment from the last.
 };

@@ -11,7 +11,7 @@ namespace hotloop::runtime {
 namespace {
 
 /// The symbols for inputs' elements that neither the graph nor a recipe mentions.
-std::vector<size_t> guard_symbols_of(const onnx::Segment& segment) {
+std::vector<size_t> guard_symbols_of(const Segment& segment) {
   const std::vector<ir::SymbolSource>& sources = segment.symbols->sources();
   std::set<size_t> unused;
   for (size_t id = 0; id < sources.size(); ++id) {
@@ -30,9 +30,9 @@ std::vector<size_t> guard_symbols_of(const onnx::Segment& segment) {
       for (const ir::Dim& size : type.shape) use(size);
     }
   }
-  for (const onnx::Recipe& recipe : segment.results) {
-    for (const onnx::Recipe::Part& part : recipe.parts) {
-      if (const auto* numbers = std::get_if<onnx::Recipe::Numbers>(&part)) {
+  for (const Recipe& recipe : segment.results) {
+    for (const Recipe::Part& part : recipe.parts) {
+      if (const auto* numbers = std::get_if<Recipe::Numbers>(&part)) {
         for (const ir::Dim& element : numbers->elements) use(element);
       }
     }
@@ -50,8 +50,7 @@ ProgramCache::ProgramCache(const onnx::Plan& plan, Backend& backend, Counters& c
       compiler_(std::move(compiler)),
       to_host_([&backend](const Tensor& tensor) { return backend.to_host(tensor); }) {}
 
-Match ProgramCache::find_or_compile(const onnx::Block& block, size_t start,
-                                    const onnx::Frame& frame) {
+Match ProgramCache::find_or_compile(const onnx::Block& block, size_t start, const Frame& frame) {
   const Place place{&block, start};
   std::optional<Match> found = find(place, frame);
   if (found) return std::move(*found);
@@ -66,7 +65,7 @@ Match ProgramCache::find_or_compile(const onnx::Block& block, size_t start,
   return std::move(*found);
 }
 
-std::optional<Match> ProgramCache::find(const Place& place, const onnx::Frame& frame) {
+std::optional<Match> ProgramCache::find(const Place& place, const Frame& frame) {
   std::shared_ptr<const Candidates> candidates;
   {
     const std::lock_guard lock(mutex_);
@@ -83,8 +82,8 @@ std::optional<Match> ProgramCache::find(const Place& place, const onnx::Frame& f
 }
 
 std::optional<Match> ProgramCache::match(const std::shared_ptr<const CompiledSegment>& compiled,
-                                         const onnx::Frame& frame) const {
-  const onnx::Segment& segment = compiled->segment;
+                                         const Frame& frame) const {
+  const Segment& segment = compiled->segment;
   if (!segment.signature.admits(frame)) return std::nullopt;
   Match found{compiled, segment.signature.arguments_in(frame)};
   found.symbols = segment.symbols_for(found.arguments, to_host_);
@@ -94,11 +93,11 @@ std::optional<Match> ProgramCache::match(const std::shared_ptr<const CompiledSeg
 }
 
 std::shared_ptr<const CompiledSegment> ProgramCache::compile(const Place& place,
-                                                             const onnx::Frame& frame) {
+                                                             const Frame& frame) {
   const trace::Span span(trace::Phase::Compile);
   auto compiled = std::make_shared<CompiledSegment>();
-  onnx::Segment& segment = compiled->segment;
-  segment = onnx::import_segment(plan_, *place.first, place.second, frame, to_host_);
+  Segment& segment = compiled->segment;
+  segment = import_segment(plan_, *place.first, place.second, frame, to_host_);
   compiled->guard_symbols = guard_symbols_of(segment);
   if (!segment.graph.outputs.empty()) {
     compiled->executable =

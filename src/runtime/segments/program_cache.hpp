@@ -15,7 +15,7 @@
 namespace hotloop::runtime {
 
 struct CompiledSegment {
-  onnx::Segment segment;
+  Segment segment;
   std::unique_ptr<Executable> executable;  ///< Null if the device has nothing to compute.
 
   /// The symbols that only guards mention. Binding gives them their hints, so that an input that
@@ -43,9 +43,9 @@ class ProgramCache {
                Compiler compiler = {});
 
   /// The segment of `block` from operation `start` on. It is compiled if none suits the frame.
-  Match find_or_compile(const onnx::Block& block, size_t start, const onnx::Frame& frame);
+  Match find_or_compile(const onnx::Block& block, size_t start, const Frame& frame);
 
-  const onnx::ToHost& to_host() const { return to_host_; }
+  const ToHost& to_host() const { return to_host_; }
 
  private:
   using Place = std::pair<const onnx::Block*, size_t>;
@@ -53,17 +53,17 @@ class ProgramCache {
   /// The most recently used comes first. A list never changes, so it is read without the lock.
   using Candidates = std::vector<std::shared_ptr<const CompiledSegment>>;
 
-  std::optional<Match> find(const Place& place, const onnx::Frame& frame);
+  std::optional<Match> find(const Place& place, const Frame& frame);
   std::optional<Match> match(const std::shared_ptr<const CompiledSegment>& compiled,
-                             const onnx::Frame& frame) const;
-  std::shared_ptr<const CompiledSegment> compile(const Place& place, const onnx::Frame& frame);
+                             const Frame& frame) const;
+  std::shared_ptr<const CompiledSegment> compile(const Place& place, const Frame& frame);
   void put_first(const Place& place, const std::shared_ptr<const CompiledSegment>& compiled);
 
   const onnx::Plan& plan_;
   Backend& backend_;
   Counters& counters_;
   Compiler compiler_;
-  onnx::ToHost to_host_;
+  ToHost to_host_;
   std::mutex compiling_;
   std::mutex mutex_;
   std::map<Place, std::shared_ptr<const Candidates>> candidates_;

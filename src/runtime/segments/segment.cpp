@@ -1,18 +1,13 @@
 #include "runtime/segments/segment.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "base/overloaded.hpp"
 #include "ir/host_value.hpp"
 #include "ir/shape.hpp"
-#include "onnx/importer.hpp"
 
-namespace hotloop::onnx {
+namespace hotloop::runtime {
 namespace {
-
-/// Results of up to this many elements go to the host, which is likely to want them.
-constexpr int64_t kLargestForHost = 64;
 
 bool suits(const Signature::Argument& argument, const Datum& datum) {
   const auto* list = std::get_if<std::vector<Tensor>>(&datum);
@@ -46,72 +41,6 @@ void append_slices(const Tensor& stacked, std::vector<Tensor>& list) {
     void* data = static_cast<char*>(stacked.data()) + i * bytes;
     list.emplace_back(stacked.dtype(), shape, std::shared_ptr<void>(owner, data));
   }
-}
-
-/// Turns the items that leave a segment into the graph's outputs and recipes.
-class Exporter {
- public:
-  /// What goes to the caller is on the host, and shares no memory with inputs or weights.
-  Exporter(Importer& importer, Segment& segment, bool to_caller)
-      : importer_(importer), segment_(segment), to_caller_(to_caller) {}
-
-  void add(Slot slot, const Item& item) {
-    Recipe recipe{slot};
-    if (const auto* value = std::get_if<ir::Value>(&item)) {
-      recipe.kind = Recipe::Kind::Tensor;
-      recipe.parts = {part(*value)};
-      if (to_caller_) segment_.gpu_placement.back() = Memory::Device;
-      for (size_t axis = 0; axis < value->rank(); ++axis) {
-        if (value->shape()[axis].is_constant()) recipe.fixed_axes |= Held::bit_of(axis);
-      }
-    } else if (const auto* sequence = std::get_if<Sequence>(&item)) {
-      recipe.copies_held = to_caller_;
-      recipe.kind = Recipe::Kind::Sequence;
-      recipe.held = sequence->held;
-      if (sequence->stacked) recipe.stacked = output(sequence->stacked, Memory::Host);
-      for (const ir::Value& element : sequence->tail) recipe.parts.push_back(part(element));
-    }
-    segment_.results.push_back(std::move(recipe));
-  }
-
- private:
-  Recipe::Part part(const ir::Value& value) {
-    if (to_caller_) return output(value, Memory::Host);
-    if (const auto* input = value.as<ir::Input>()) return Recipe::Argument{input->index};
-    if (const auto* constant = value.as<ir::Constant>()) return constant->tensor;
-    if (std::optional<ir::Shape> elements = importer_.host_values().known(value)) {
-      return Recipe::Numbers{value.dtype(), ir::evaluate(value.shape(), {}), std::move(*elements)};
-    }
-    const ir::Dim count = ir::count_of(value.shape());
-    const bool is_small = count.is_constant() && count.constant() <= kLargestForHost;
-    return output(value, is_small ? Memory::Host : Memory::Device);
-  }
-
-  Recipe::Output output(const ir::Value& value, Memory memory) {
-    segment_.graph.outputs.push_back(value);
-    segment_.placement.push_back(memory);
-    segment_.gpu_placement.push_back(memory);
-    return {segment_.placement.size() - 1};
-  }
-
-  Importer& importer_;
-  Segment& segment_;
-  bool to_caller_;
-};
-
-/// The slots that operations [start, stop) give and that something later reads.
-std::set<Slot> live_slots(const Block& block, size_t start, size_t stop) {
-  std::set<Slot> read(block.outputs.begin(), block.outputs.end());
-  for (const Operation& operation : std::span(block.operations).subspan(stop)) {
-    read.insert(operation.reads.begin(), operation.reads.end());
-  }
-  std::set<Slot> live;
-  for (const Operation& operation : std::span(block.operations).subspan(start, stop - start)) {
-    for (const Slot slot : operation.outputs) {
-      if (read.contains(slot)) live.insert(slot);
-    }
-  }
-  return live;
 }
 
 }  // namespace
@@ -184,36 +113,4 @@ std::vector<int64_t> Segment::symbols_for(std::span<const Tensor> arguments,
   return values;
 }
 
-Segment import_segment(const Plan& plan, const Block& block, size_t start, const Frame& frame,
-                       const ToHost& to_host) {
-  Segment segment;
-  Importer importer(plan, frame, to_host, segment);
-  ir::Values settling;
-  try {
-    for (segment.stop = start; segment.stop < block.operations.size(); ++segment.stop) {
-      importer.build(block.operations[segment.stop], segment.stop == start);
-    }
-  } catch (const NeedsData& need) {
-    segment.ending = Segment::Ending::Wait;
-    settling = need.settling;
-  } catch (const NeedsHost&) {
-    segment.ending = Segment::Ending::ControlFlow;
-  }
-
-  const bool finished = segment.ending == Segment::Ending::Finished;
-  Exporter exporter(importer, segment, finished && &block == &plan.main);
-  if (finished) {
-    for (const Slot slot : block.outputs) exporter.add(slot, importer.item(slot));
-    return segment;
-  }
-  const Operation& next = block.operations[segment.stop];
-  std::set<Slot> live = live_slots(block, start, segment.stop);
-  if (segment.ending == Segment::Ending::ControlFlow)
-    live.insert(next.inputs.begin(), next.inputs.end());
-  live.erase(kNoSlot);
-  for (const Slot slot : live) exporter.add(slot, importer.item(slot));
-  if (!settling.empty()) exporter.add(next.settled, Sequence{.tail = settling});
-  return segment;
-}
-
-}  // namespace hotloop::onnx
+}  // namespace hotloop::runtime

@@ -14,7 +14,7 @@
 #include "onnx/plan.hpp"
 #include "runtime/segments/frame.hpp"
 
-namespace hotloop::onnx {
+namespace hotloop::runtime {
 
 using ToHost = std::function<Tensor(const Tensor&)>;
 
@@ -100,7 +100,7 @@ struct Segment {
 };
 
 /// Imports as many operations as it can from `start` on, for calls like the one that `frame` holds.
-Segment import_segment(const Plan& plan, const Block& block, size_t start, const Frame& frame,
-                       const ToHost& to_host);
+Segment import_segment(const onnx::Plan& plan, const onnx::Block& block, size_t start,
+                       const Frame& frame, const ToHost& to_host);
 
-}  // namespace hotloop::onnx
+}  // namespace hotloop::runtime

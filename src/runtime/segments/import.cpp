@@ -1,0 +1,206 @@
+// Makes a segment: gives the importer its arguments from a frame, and notes how to put its results
+// back there.
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "ir/shape.hpp"
+#include "onnx/importer.hpp"
+#include "runtime/segments/segment.hpp"
+
+namespace hotloop::runtime {
+
+using namespace onnx;
+
+namespace {
+
+/// Results of up to this many elements go to the host, which is likely to want them.
+constexpr int64_t kLargestForHost = 64;
+
+/// Fills in the segment's symbols, signature and inputs as the slots of a frame are first used.
+class FrameArguments final : public Arguments {
+ public:
+  FrameArguments(const Plan& plan, const Frame& frame, const ToHost& to_host, Segment& segment)
+      : plan_(plan), frame_(frame), to_host_(to_host), segment_(segment) {}
+
+  ir::SymbolTable& symbols() override { return *segment_.symbols; }
+
+  Item item(Slot slot) override {
+    if (form_of(slot).kind == Datum().index()) return Nothing{};
+    const auto* tensor = std::get_if<Tensor>(&frame_[slot].datum);
+    return tensor != nullptr ? Item(add_argument(slot, {}, *tensor)) : Sequence{.held = slot};
+  }
+
+  // As one argument, the tensors need no program for each length of the sequence.
+  Sequence open(Slot slot) override {
+    const auto& list = std::get<std::vector<Tensor>>(frame_[slot].datum);
+    return can_stack(list) ? Sequence{.stacked = add_argument(slot, {}, stack_on_host(list))}
+                           : Sequence{.tail = each(slot)};
+  }
+
+  ir::Values each(Slot slot) override {
+    if (form_of(slot).kind == Datum().index()) return {};
+    const auto& list = std::get<std::vector<Tensor>>(frame_[slot].datum);
+    form_of(slot).length = list.size();
+    ir::Values values;
+    for (size_t i = 0; i < list.size(); ++i) values.push_back(add_argument(slot, i, list[i]));
+    return values;
+  }
+
+  ir::Shape elements(size_t index) override {
+    const Tensor tensor = to_host_(tensors_[index]);
+    ir::check_host_count(tensor.count());
+    ir::Shape elements;
+    for (int64_t i = 0; i < tensor.count(); ++i) {
+      elements.push_back(symbols().element(index, i, ir::host_number(ir::Scalar::at(tensor, i))));
+    }
+    return elements;
+  }
+
+ private:
+  Signature::Form& form_of(Slot slot) {
+    std::vector<Signature::Form>& forms = segment_.signature.forms;
+    const auto [position, is_new] = form_positions_.try_emplace(slot, forms.size());
+    if (is_new) forms.push_back({slot, frame_[slot].datum.index()});
+    return forms[position->second];
+  }
+
+  ir::Value add_argument(Slot slot, std::optional<size_t> element, const Tensor& tensor) {
+    const size_t index = tensors_.size();
+    Signature::Argument argument{slot, element, tensor.dtype()};
+    ir::Type type{tensor.dtype()};
+    for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+      const int64_t size = tensor.shape()[axis];
+      const bool is_fixed = (frame_[slot].fixed_axes & Held::bit_of(axis)) != 0;
+      argument.sizes.push_back(is_fixed ? std::optional(size) : std::nullopt);
+      type.shape.push_back(
+          is_fixed ? size : shared_by_name(slot, axis, symbols().size(index, axis, size)));
+    }
+    tensors_.push_back(tensor);
+    segment_.signature.arguments.push_back(std::move(argument));
+    segment_.graph.inputs.push_back(type);
+    return ir::input(index, std::move(type));
+  }
+
+  // Exporters give one name to axes that need not agree, so a name is a hint, held by a guard.
+  ir::Dim shared_by_name(Slot slot, size_t axis, const ir::Dim& size) {
+    if (slot >= plan_.inputs.size()) return size;
+    const TensorInfo& info = plan_.inputs[slot];
+    if (info.is_sequence || !info.shape || axis >= info.shape->size()) return size;
+    const auto* name = std::get_if<std::string>(&(*info.shape)[axis]);
+    if (name == nullptr || *name == "?") return size;
+    const ir::Dim& first = named_sizes_.emplace(*name, size).first->second;
+    return first == size ? first : size;
+  }
+
+  const Plan& plan_;
+  const Frame& frame_;
+  const ToHost& to_host_;
+  Segment& segment_;
+  std::unordered_map<Slot, size_t> form_positions_;
+  std::map<std::string, ir::Dim> named_sizes_;
+  std::vector<Tensor> tensors_;  ///< Of the graph's inputs.
+};
+
+/// Turns the items that leave a segment into the graph's outputs and recipes.
+class Exporter {
+ public:
+  /// What goes to the caller is on the host, and shares no memory with inputs or weights.
+  Exporter(Importer& importer, Segment& segment, bool to_caller)
+      : importer_(importer), segment_(segment), to_caller_(to_caller) {}
+
+  void add(Slot slot, const Item& item) {
+    Recipe recipe{slot};
+    if (const auto* value = std::get_if<ir::Value>(&item)) {
+      recipe.kind = Recipe::Kind::Tensor;
+      recipe.parts = {part(*value)};
+      if (to_caller_) segment_.gpu_placement.back() = Memory::Device;
+      for (size_t axis = 0; axis < value->rank(); ++axis) {
+        if (value->shape()[axis].is_constant()) recipe.fixed_axes |= Held::bit_of(axis);
+      }
+    } else if (const auto* sequence = std::get_if<Sequence>(&item)) {
+      recipe.copies_held = to_caller_;
+      recipe.kind = Recipe::Kind::Sequence;
+      recipe.held = sequence->held;
+      if (sequence->stacked) recipe.stacked = output(sequence->stacked, Memory::Host);
+      for (const ir::Value& element : sequence->tail) recipe.parts.push_back(part(element));
+    }
+    segment_.results.push_back(std::move(recipe));
+  }
+
+ private:
+  Recipe::Part part(const ir::Value& value) {
+    if (to_caller_) return output(value, Memory::Host);
+    if (const auto* input = value.as<ir::Input>()) return Recipe::Argument{input->index};
+    if (const auto* constant = value.as<ir::Constant>()) return constant->tensor;
+    if (std::optional<ir::Shape> elements = importer_.host_values().known(value)) {
+      return Recipe::Numbers{value.dtype(), ir::evaluate(value.shape(), {}), std::move(*elements)};
+    }
+    const ir::Dim count = ir::count_of(value.shape());
+    const bool is_small = count.is_constant() && count.constant() <= kLargestForHost;
+    return output(value, is_small ? Memory::Host : Memory::Device);
+  }
+
+  Recipe::Output output(const ir::Value& value, Memory memory) {
+    segment_.graph.outputs.push_back(value);
+    segment_.placement.push_back(memory);
+    segment_.gpu_placement.push_back(memory);
+    return {segment_.placement.size() - 1};
+  }
+
+  Importer& importer_;
+  Segment& segment_;
+  bool to_caller_;
+};
+
+/// The slots that operations [start, stop) give and that something later reads.
+std::set<Slot> live_slots(const Block& block, size_t start, size_t stop) {
+  std::set<Slot> read(block.outputs.begin(), block.outputs.end());
+  for (const Operation& operation : std::span(block.operations).subspan(stop)) {
+    read.insert(operation.reads.begin(), operation.reads.end());
+  }
+  std::set<Slot> live;
+  for (const Operation& operation : std::span(block.operations).subspan(start, stop - start)) {
+    for (const Slot slot : operation.outputs) {
+      if (read.contains(slot)) live.insert(slot);
+    }
+  }
+  return live;
+}
+
+}  // namespace
+
+Segment import_segment(const Plan& plan, const Block& block, size_t start, const Frame& frame,
+                       const ToHost& to_host) {
+  Segment segment;
+  FrameArguments arguments(plan, frame, to_host, segment);
+  Importer importer(plan, arguments);
+  ir::Values settling;
+  try {
+    for (segment.stop = start; segment.stop < block.operations.size(); ++segment.stop) {
+      importer.build(block.operations[segment.stop], segment.stop == start);
+    }
+  } catch (const NeedsData& need) {
+    segment.ending = Segment::Ending::Wait;
+    settling = need.settling;
+  } catch (const NeedsHost&) {
+    segment.ending = Segment::Ending::ControlFlow;
+  }
+
+  const bool finished = segment.ending == Segment::Ending::Finished;
+  Exporter exporter(importer, segment, finished && &block == &plan.main);
+  if (finished) {
+    for (const Slot slot : block.outputs) exporter.add(slot, importer.item(slot));
+    return segment;
+  }
+  const Operation& next = block.operations[segment.stop];
+  std::set<Slot> live = live_slots(block, start, segment.stop);
+  if (segment.ending == Segment::Ending::ControlFlow)
+    live.insert(next.inputs.begin(), next.inputs.end());
+  live.erase(kNoSlot);
+  for (const Slot slot : live) exporter.add(slot, importer.item(slot));
+  if (!settling.empty()) exporter.add(next.settled, Sequence{.tail = settling});
+  return segment;
+}
+
+}  // namespace hotloop::runtime
