@@ -14,6 +14,21 @@ struct ModelError : Error {
   using Error::Error;
 };
 
+/// The model's file does not exist.
+struct MissingFileError : ModelError {
+  using ModelError::ModelError;
+};
+
+/// The bytes are not an ONNX model at all.
+struct FormatError : ModelError {
+  using ModelError::ModelError;
+};
+
+/// The model loaded, but one of its nodes proved wrong in a call.
+struct NodeError : ModelError {
+  using ModelError::ModelError;
+};
+
 /// The model is valid, but uses something that hotloop cannot run.
 struct UnsupportedError : Error {
   using Error::Error;
@@ -22,6 +37,11 @@ struct UnsupportedError : Error {
 /// An input or an option does not suit the model.
 struct InputError : Error {
   using Error::Error;
+};
+
+/// The inputs have the types that the model declares, but a node cannot take their sizes.
+struct SizeError : InputError {
+  using InputError::InputError;
 };
 
 /// The device or one of its libraries is absent, out of memory, or has failed.

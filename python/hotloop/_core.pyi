@@ -9,6 +9,15 @@ _Description = tuple[str, np.dtype[Any], tuple[int | str | None, ...] | None, bo
 version: str
 
 def available_devices() -> list[str]: ...
+def available_providers() -> list[str]: ...
+def load_on_first(
+    providers: list[tuple[str, dict[str, str]]],
+    threads: int,
+    settings: dict[str, str],
+    load: Callable[[str, int, int, int], None],
+    warn: Callable[[str], None],
+    /,
+) -> tuple[int | None, int]: ...
 
 class GpuArray:
     @property

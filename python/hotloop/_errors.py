@@ -5,6 +5,7 @@ class Error(Exception):
     """The base of hotloop's exceptions."""
 
     __module__ = "hotloop"
+    _ort_code = 1  # The OrtErrorCode that stands for it. The engine sets it on what it raises.
 
 
 class ModelError(Error):
@@ -23,6 +24,7 @@ class InputError(Error):
     """An input or an option does not suit the model."""
 
     __module__ = "hotloop"
+    _ort_code = 2
 
 
 class DeviceError(Error):

@@ -344,7 +344,7 @@ Model parse(const SharedBytes& file, const std::optional<std::filesystem::path>&
   } catch (const ModelError& error) {
     fail<ModelError>("cannot load {}: {}", source, error.what());
   }
-  if (!model) fail<ModelError>("{} is not an ONNX model: {}", source, diagnose(file.view));
+  if (!model) fail<FormatError>("{} is not an ONNX model: {}", source, diagnose(file.view));
   file.release_pages();
   return std::move(*model);
 }
@@ -356,8 +356,13 @@ Model read_model(const std::filesystem::path& path) {
   try {
     file = file_bytes(path);
   } catch (const std::system_error& error) {
-    fail<ModelError>("cannot read \"{}\": {}; give the path of an .onnx file", path.string(),
-                     error.code().message());
+    const std::string message =
+        fmt::format("cannot read \"{}\": {}; give the path of an .onnx file", path.string(),
+                    error.code().message());
+    if (error.code() == std::errc::no_such_file_or_directory ||
+        error.code() == std::errc::not_a_directory)
+      throw MissingFileError(message);
+    throw ModelError(message);
   }
   return parse(file, path);
 }

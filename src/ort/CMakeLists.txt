@@ -1,8 +1,8 @@
 # libonnxruntime.so: ONNX Runtime's C ABI over hotloop's public API.
 set(newest_version 32)
 
-add_library(hotloop_ort SHARED binding.cpp memory.cpp options.cpp profile.cpp session.cpp
-            session_entries.cpp table.cpp types.cpp values.cpp)
+add_library(hotloop_ort SHARED binding.cpp memory.cpp options.cpp policy.cpp profile.cpp
+            session.cpp session_entries.cpp table.cpp types.cpp values.cpp)
 set_target_properties(hotloop_ort PROPERTIES OUTPUT_NAME onnxruntime SOVERSION 1
                       CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -1,41 +1,15 @@
 // Turns C++ functions into entries of ONNX Runtime's table, which report failure by a status.
 #pragma once
 
-#include <fmt/core.h>
-
 #include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
-
-#include "hotloop/error.hpp"
+#include "ort/policy.hpp"
 
 namespace hotloop::ort {
-
-/// The values of OrtErrorCode.
-enum class Code : int {
-  Ok = 0,
-  Fail = 1,
-  InvalidArgument = 2,
-  NoSuchFile = 3,
-  InvalidProtobuf = 7,
-  NotImplemented = 9,
-  InvalidGraph = 10,
-};
-
-/// An OrtStatus, and the exception that becomes one.
-struct Status : Error {
-  Status(Code code, const std::string& message) : Error(message), code(code) {}
-  Code code;
-};
-
-template <class... Arguments>
-[[noreturn]] void refuse(Code code, fmt::format_string<Arguments...> message,
-                         Arguments&&... arguments) {
-  throw Status(code, fmt::format(message, std::forward<Arguments>(arguments)...));
-}
 
 /// A new status for the exception that is being handled.
 Status* current_status() noexcept;

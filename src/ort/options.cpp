@@ -1,11 +1,9 @@
 #include "ort/options.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
 #include <cstring>
 
-#include "hotloop/session.hpp"
 #include "ort/entry.hpp"
 
 namespace hotloop::ort {
@@ -61,26 +59,9 @@ const char* find(const Settings& settings, const char* key) {
   return found != settings.end() ? found->second.c_str() : nullptr;
 }
 
-template <class Number>
-Number parse(Text key, Text text) {
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size() || text.starts_with('-')) {
-    refuse(Code::InvalidArgument, "{} is \"{}\"; use a whole number that is not negative", key,
-           text);
-  }
-  return number;
-}
-
 void update(CudaOptions& options, Texts keys, Texts values, size_t count) {
   for (size_t i = 0; i < count; ++i) {
-    const Text key = &required((&required(keys))[i]);
-    const Text value = &required((&required(values))[i]);
-    if (key == "device_id") options.device_id = parse<int>(key, value);
-    if (key == "use_tf32") options.use_tf32 = parse<int>(key, value) != 0;
-    if (key == "gpu_mem_limit") options.memory_limit = parse<uint64_t>(key, value);
-    if (key == "user_compute_stream")
-      options.stream = reinterpret_cast<void*>(parse<uintptr_t>(key, value));
+    options.set(&required((&required(keys))[i]), &required((&required(values))[i]));
   }
 }
 
@@ -125,18 +106,20 @@ Entries environment_entries() {
 Entries provider_entries() {
   return {
       {"GetAvailableProviders", entry([](Texts& names, int& count) {
-         static constexpr const char* kNames[] = {"CUDAExecutionProvider", "CPUExecutionProvider"};
-         count = available_devices().size() > 1 ? 2 : 1;
-         names = std::end(kNames) - count;
+         names = available_providers().data();
+         count = static_cast<int>(available_providers().size());
        })},
       {"SessionOptionsAppendExecutionProvider_CUDA",
        entry([](SessionOptions& options, const CudaStruct& cuda) {
-         options.append(CudaOptions{.device_id = cuda.device_id,
-                                    .memory_limit = cuda.memory_limit,
-                                    .stream = cuda.has_stream != 0 ? cuda.stream : nullptr});
+         options.providers.push_back({kCuda,
+                                      {.device_id = cuda.device_id,
+                                       .memory_limit = cuda.memory_limit,
+                                       .stream = cuda.has_stream != 0 ? cuda.stream : nullptr}});
        })},
       {"SessionOptionsAppendExecutionProvider_CUDA_V2",
-       entry([](SessionOptions& options, const CudaOptions& cuda) { options.append(cuda); })},
+       entry([](SessionOptions& options, const CudaOptions& cuda) {
+         options.providers.push_back({kCuda, cuda});
+       })},
       {"CreateCUDAProviderOptions", create<CudaOptions>()},
       {"UpdateCUDAProviderOptions", entry([](CudaOptions& cuda, Texts keys, Texts values,
                                              size_t count) { update(cuda, keys, values, count); })},

@@ -8,10 +8,9 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include "ort/policy.hpp"
 
 namespace hotloop::ort {
-
-using Settings = std::map<std::string, std::string, std::less<>>;
 
 struct Environment {
   using Logger = void (*)(void* context, int severity, const char* category, const char* id,
@@ -27,24 +26,14 @@ struct Environment {
   void warn(const std::string& message) const;
 };
 
-struct CudaOptions {
-  int device_id = 0;
-  bool use_tf32 = true;
-  uint64_t memory_limit = 0;
-  void* stream = nullptr;  ///< A call comes after its work.
-};
-
 struct SessionOptions {
-  /// In order of preference. An empty one is the CPU.
-  std::vector<std::optional<CudaOptions>> providers;
+  std::vector<Provider> providers;  ///< In order of preference.
   int threads = 0;
   bool has_own_threads = true;
   std::optional<std::string> profile_prefix;
   std::string copy_path;
   std::map<std::string, int64_t> sizes;  ///< Of named axes.
   Settings settings;
-
-  void append(const std::optional<CudaOptions>& provider) { providers.push_back(provider); }
 };
 
 struct RunOptions {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <fstream>
 
 #include "hotloop/gpu.hpp"
@@ -17,44 +16,17 @@ namespace {
 namespace fs = std::filesystem;
 using Source = InferenceSession::Source;
 
-bool mentions(const Error& error, const char* words) {
-  return std::strstr(error.what(), words) != nullptr;
-}
-
-Session load(const Source& model, const Options& options) {
-  try {
-    return std::visit([&](const auto& source) { return Session(source, options); }, model);
-  } catch (const ModelError& error) {
-    const auto* path = std::get_if<fs::path>(&model);
-    if (path != nullptr && !fs::exists(*path)) throw Status(Code::NoSuchFile, error.what());
-    const bool is_onnx = !mentions(error, "is not an ONNX model");
-    throw Status(is_onnx ? Code::InvalidGraph : Code::InvalidProtobuf, error.what());
-  }
-}
-
 /// On the first provider that works, which `chosen` is set to.
 Session open(const Environment& environment, const Source& model, const SessionOptions& options,
              std::optional<CudaOptions>& chosen) {
-  const int threads = std::max(options.has_own_threads ? options.threads : environment.threads, 0);
-  for (const std::optional<CudaOptions>& cuda : options.providers) {
-    if (!cuda) break;
-    try {
-      chosen = cuda;
-      return load(model, {fmt::format("cuda:{}", cuda->device_id),
-                          cuda->use_tf32 ? Precision::TF32 : Precision::FP32, threads,
-                          static_cast<int64_t>(std::min<uint64_t>(cuda->memory_limit, INT64_MAX))});
-    } catch (const DeviceError& error) {
-      environment.warn(
-          fmt::format("CUDAExecutionProvider is not available, so the next provider is used: {}",
-                      error.what()));
-    }
-  }
-  chosen.reset();
-  const auto forbidden = options.settings.find("session.disable_cpu_ep_fallback");
-  if (forbidden != options.settings.end() && forbidden->second == "1") {
-    refuse(Code::Fail, "the model would run on the CPU, which {} forbids", forbidden->first);
-  }
-  return load(model, {.device = "cpu", .threads = threads});
+  std::optional<Session> session;
+  const auto load = [&](const Options& given) {
+    std::visit([&](const auto& source) { session.emplace(source, given); }, model);
+  };
+  chosen = load_on_first(
+      options.providers, options.has_own_threads ? options.threads : environment.threads,
+      options.settings, load, [&](const std::string& text) { environment.warn(text); });
+  return std::move(*session);
 }
 
 /// Programs load the "optimised model" in later runs. hotloop's own optimised form is not ONNX.
@@ -184,19 +156,13 @@ std::vector<Datum> InferenceSession::run(const RunOptions* options, const NamedD
   if (!options_.sizes.empty()) check_named_sizes(feed);
   await_caller(feed, requests);
   std::vector<Datum> results;
-  try {
-    if (fill_buffers(feed, requests)) {
-      for (const Request& request : requests) results.emplace_back(*request.buffer);
-    } else {
-      const bool to_gpu = std::ranges::count(requests, Memory::Device, &Request::memory) > 0;
-      results = deliver(engine_.run_data(feed, to_gpu ? Memory::Device : Memory::Host), requests);
-    }
-  } catch (const InputError& error) {
-    // ONNX Runtime blames the node, and not the feed, for sizes that the inputs' types allow.
-    const bool in_a_node =
-        mentions(error, ". In this call, ") || mentions(error, ". It failed at ");
-    throw Status(in_a_node ? Code::Fail : Code::InvalidArgument, error.what());
+  if (fill_buffers(feed, requests)) {
+    for (const Request& request : requests) results.emplace_back(*request.buffer);
+  } else {
+    const bool to_gpu = std::ranges::count(requests, Memory::Device, &Request::memory) > 0;
+    results = deliver(engine_.run_data(feed, to_gpu ? Memory::Device : Memory::Host), requests);
   }
+
   profile_.record("model_run", start);
   return results;
 }

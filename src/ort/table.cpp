@@ -14,12 +14,8 @@ namespace hotloop::ort {
 Status* current_status() noexcept {
   try {
     throw;
-  } catch (const Status& status) {
-    return new Status(status);
-  } catch (const UnsupportedError& error) {
-    return new Status(Code::NotImplemented, error.what());
   } catch (const std::exception& error) {
-    return new Status(Code::Fail, error.what());
+    return new Status(code_of(error), error.what());
   }
 }
 
@@ -145,12 +141,14 @@ const void* OrtGetApiBase() {
 }
 
 void* OrtSessionOptionsAppendExecutionProvider_CPU(void* options, int /*use_arena*/) {
-  auto append = [](SessionOptions& given) { given.append(std::nullopt); };
+  auto append = [](SessionOptions& given) { given.providers.push_back({kCpu}); };
   return Guarded<decltype(append)>::call(static_cast<SessionOptions*>(options));
 }
 
 void* OrtSessionOptionsAppendExecutionProvider_CUDA(void* options, int device_id) {
-  auto append = [](SessionOptions& given, int ordinal) { given.append(CudaOptions{ordinal}); };
+  auto append = [](SessionOptions& given, int ordinal) {
+    given.providers.push_back({kCuda, {ordinal}});
+  };
   return Guarded<decltype(append)>::call(static_cast<SessionOptions*>(options), device_id);
 }
 }

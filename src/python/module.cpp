@@ -8,8 +8,13 @@
 #include <variant>
 #include <vector>
 
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 #include "base/overloaded.hpp"
 #include "hotloop/session.hpp"
+#include "ort/policy.hpp"
 #include "python/arrays.hpp"
 #include "python/batches.hpp"
 #include "python/feed.hpp"
@@ -139,10 +144,34 @@ nb::tuple metadata(const Session& session) {
                         to_str(fields.graph_description), properties);
 }
 
-nb::list devices() {
-  nb::list names;
-  for (const std::string& name : without_gil(available_devices)) names.append(to_str(name));
-  return names;
+nb::object error_class(const char* name) {
+  return nb::module_::import_("hotloop._errors").attr(name);
+}
+
+/// `load` takes the fields of Options, and raises Python's form of hotloop's errors.
+nb::object load_on_first(const std::vector<std::pair<std::string, ort::Settings>>& listed,
+                         int threads, const ort::Settings& settings, nb::handle load,
+                         nb::handle warn) {
+  std::vector<ort::Provider> providers;
+  for (const auto& [name, options] : listed) {
+    ort::CudaOptions& cuda = providers.emplace_back(ort::Provider{name}).cuda;
+    if (name == ort::kCpu) break;
+    for (const auto& [key, value] : name == ort::kCuda ? options : ort::Settings())
+      cuda.set(key, value);
+  }
+  const auto open = [&](const Options& options) {
+    try {
+      load(options.device, static_cast<int>(options.precision), options.threads,
+           options.gpu_memory_limit);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(error_class("DeviceError"))) throw;
+      throw DeviceError(from_str(nb::str(error.value())));
+    }
+  };
+  const auto cuda = ort::load_on_first(providers, threads, settings, open,
+                                       [&](const std::string& text) { warn(to_str(text)); });
+  return cuda ? nb::make_tuple(cuda->device_id, reinterpret_cast<uintptr_t>(cuda->stream))
+              : nb::make_tuple(nb::none(), 0);
 }
 
 const char* class_name(const Error& error) {
@@ -157,8 +186,10 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const nb::object type = nb::module_::import_("hotloop._errors").attr(class_name(error));
-    PyErr_SetObject(type.ptr(), to_str(error.what(), "backslashreplace").ptr());
+    const nb::object raised =
+        error_class(class_name(error))(to_str(error.what(), "backslashreplace"));
+    raised.attr("_ort_code") = static_cast<int>(ort::code_of(error));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
 
@@ -168,7 +199,12 @@ void define(nb::module_& module) {
   nb::set_leak_warnings(false);  // Daemon threads may hold sessions when the interpreter exits.
   nb::register_exception_translator(translate);
   module.attr("version") = HOTLOOP_VERSION;
-  module.def("available_devices", devices);
+  module.def("available_devices", [] { return without_gil(available_devices); });
+  module.def("available_providers", [] {
+    const auto names = without_gil(ort::available_providers);
+    return std::vector<std::string>(names.begin(), names.end());
+  });
+  module.def("load_on_first", load_on_first);
   define_gpu_arrays(module);
   nb::class_<Session>(module, "Session")
       .def_static("open", open, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),

@@ -143,7 +143,7 @@ void check_named_sizes(const onnx::Plan& plan, const Frame& frame, const ModelEr
       const int64_t size = tensor->shape()[axis];
       const auto [other, other_size] = seen.try_emplace(*name, slot, size).first->second;
       if (size == other_size) continue;
-      fail<InputError>(
+      fail<SizeError>(
           "the size \"{}\" is {} in input \"{}\" but {} in input \"{}\"; make them agree. It "
           "failed at {}",
           *name, other_size, plan.inputs[other].name, size, info.name, error.what());
@@ -164,8 +164,8 @@ void blame_sizes(const onnx::Plan& plan, const Frame& frame, const ModelError& e
     chosen += fmt::format(", \"{}\" is {}", info.name, onnx::describe(*tensor));
   }
   if (chosen.empty()) return;
-  fail<InputError>("{}. In this call{}; use sizes that the model was made for", error.what(),
-                   chosen);
+  fail<SizeError>("{}. In this call{}; use sizes that the model was made for", error.what(),
+                  chosen);
 }
 
 Frame frame_for(const onnx::Plan& plan, const NamedTensors& feed) {

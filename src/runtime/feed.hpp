@@ -12,7 +12,7 @@ Frame frame_for(const onnx::Plan& plan, const NamedTensors& feed);
 Frame frame_for(const onnx::Plan& plan, const NamedData& feed);
 
 /// For an error that a node raised during a call. If the call chose any sizes, they are the likely
-/// cause, and this raises an InputError that shows them. Otherwise it returns.
+/// cause, and this raises a SizeError that shows them. Otherwise it returns.
 void blame_sizes(const onnx::Plan& plan, const Frame& frame, const ModelError& error);
 
 }  // namespace hotloop::runtime

@@ -73,7 +73,7 @@ std::vector<runtime::Held> Session::State::interpret(const Feed& feed,
   return outputs;
 } catch (const ModelError& error) {
   runtime::blame_sizes(plan, runtime::frame_for(plan, feed), error);
-  throw;
+  throw NodeError(error.what());
 }
 
 template <class Feed>

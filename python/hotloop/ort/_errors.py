@@ -47,18 +47,15 @@ class EPFail(hotloop.Error):
     pass
 
 
-def load_error(error: hotloop.Error) -> hotloop.Error:
-    if isinstance(error, hotloop.ModelError):
-        is_onnx = "is not an ONNX model" not in str(error)
-        return (InvalidGraph if is_onnx else InvalidProtobuf)(*error.args)
-    return run_error(error)
+_BY_CODE = {
+    1: Fail,
+    2: InvalidArgument,
+    3: NoSuchFile,
+    7: InvalidProtobuf,
+    9: NotImplemented,
+    10: InvalidGraph,
+}
 
 
-def run_error(error: hotloop.Error) -> hotloop.Error:
-    if isinstance(error, hotloop.UnsupportedError):
-        return NotImplemented(*error.args)
-    # ONNX Runtime blames the node, and not the feed, for sizes that the inputs' types allow.
-    in_a_node = any(sign in str(error) for sign in (". In this call, ", ". It failed at "))
-    if isinstance(error, hotloop.InputError) and not in_a_node:
-        return InvalidArgument(*error.args)
-    return Fail(*error.args)
+def translated(error: hotloop.Error) -> hotloop.Error:
+    return _BY_CODE[error._ort_code](*error.args)

@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import hotloop
-from hotloop.ort._errors import Fail
+from hotloop import _core
+from hotloop._session import Precision
 from hotloop.ort._options import SessionOptions
 
 CPU = "CPUExecutionProvider"
@@ -16,7 +17,6 @@ ProviderOptions = Sequence[Mapping[Any, Any]]
 OptionsByProvider = dict[str, dict[str, str]]
 
 _CUDA_DEFAULTS = {"device_id": "0", "use_tf32": "1", "gpu_mem_limit": str(2**64 - 1)}
-_TRUTH = {"1": True, "true": True, "0": False, "false": False}
 
 
 def get_all_providers() -> list[str]:
@@ -25,7 +25,7 @@ def get_all_providers() -> list[str]:
 
 def get_available_providers() -> list[str]:
     """Lists the CUDA provider only if there is a GPU that hotloop can use."""
-    return [CPU] if hotloop.available_devices() == ["cpu"] else [CUDA, CPU]
+    return _core.available_providers()
 
 
 def get_device() -> str:
@@ -54,57 +54,33 @@ def requested(providers: Providers | None, options: ProviderOptions | None) -> O
     return result
 
 
-def _count(settings: Mapping[str, str], key: str) -> int:
-    if not settings[key].isdecimal():
-        raise ValueError(f"{key} is {settings[key]!r}; use a whole number that is not negative")
-    return int(settings[key])
-
-
-def gpu_and_stream(providers: OptionsByProvider) -> tuple[int | None, int]:
-    """The GPU of a session with these providers, and the stream that its calls come after."""
-    if CUDA not in providers:
-        return None, 0
-    settings = providers[CUDA]
-    has_stream = bool(settings.get("user_compute_stream"))
-    return _count(settings, "device_id"), _count(
-        settings, "user_compute_stream"
-    ) if has_stream else 0
-
-
-def _open_cuda(model: str | bytes, settings: Mapping[str, str], threads: int) -> hotloop.Session:
-    use_tf32 = _TRUTH.get(settings["use_tf32"].lower())
-    if use_tf32 is None:
-        raise ValueError(f"use_tf32 is {settings['use_tf32']!r}; use 0 or 1")
-    return hotloop.Session(
-        model,
-        device=f"cuda:{_count(settings, 'device_id')}",
-        precision="tf32" if use_tf32 else "fp32",
-        threads=threads,
-        gpu_memory_limit=min(_count(settings, "gpu_mem_limit"), 2**63 - 1),
-    )
-
-
 def open_session(
     model: str | bytes, providers: OptionsByProvider, options: SessionOptions
-) -> tuple[hotloop.Session, OptionsByProvider]:
-    """Takes the first provider that works. Returns the session, and the providers to report."""
-    threads = max(options.intra_op_num_threads, 0)
-    for name, given in providers.items():
-        if name == CPU:
-            break
-        reason = f"hotloop has only {CUDA} and {CPU}"
-        if name == CUDA:
-            settings = _CUDA_DEFAULTS | given
-            try:
-                return _open_cuda(model, settings, threads), {CUDA: settings, CPU: {}}
-            except hotloop.DeviceError as error:
-                reason = str(error)
-        warnings.warn(
-            f"{name} is not available, so the next provider is used: {reason}", stacklevel=4
+) -> tuple[hotloop.Session, OptionsByProvider, int | None, int]:
+    """Takes the first provider that works.
+
+    Returns the session, the providers to report, its GPU, and the stream that its calls come after.
+    """
+    tried: list[str] = []
+    sessions: list[hotloop.Session] = []
+
+    def load(device: str, precision: int, threads: int, limit: int) -> None:
+        tried.append(device)
+        on_gpu = {"precision": get_args(Precision)[precision], "gpu_memory_limit": limit}
+        given = {} if device == "cpu" else on_gpu
+        sessions.append(hotloop.Session(model, device=device, threads=threads, **given))
+
+    reported: OptionsByProvider = {CUDA: _CUDA_DEFAULTS | providers.get(CUDA, {}), CPU: {}}
+    try:
+        gpu, stream = _core.load_on_first(
+            [(name, reported.get(name, {})) for name in providers],
+            options.intra_op_num_threads,
+            {key: str(value) for key, value in options._entries.items()},
+            load,
+            lambda reason: warnings.warn(reason, stacklevel=5),
         )
-    if options._entries.get("session.disable_cpu_ep_fallback") == "1":
-        raise Fail(
-            "the model would run on the CPU, which session.disable_cpu_ep_fallback forbids; "
-            f"remove that entry, or list {CUDA} first on a machine with a GPU"
-        )
-    return hotloop.Session(model, device="cpu", threads=threads), {CPU: {}}
+    except hotloop.Error as error:
+        if not tried and error._ort_code == hotloop.InputError._ort_code:
+            raise ValueError(*error.args) from None
+        raise
+    return sessions[0], {CPU: {}} if gpu is None else reported, gpu, stream

@@ -15,7 +15,7 @@ import numpy as np
 import hotloop
 from hotloop import _core
 from hotloop.ort._binding import IOBinding
-from hotloop.ort._errors import Fail, InvalidArgument, NoSuchFile, load_error, run_error
+from hotloop.ort._errors import Fail, InvalidArgument, translated
 from hotloop.ort._options import RunOptions, SessionOptions
 from hotloop.ort._profile import Profile
 from hotloop.ort._providers import (
@@ -23,7 +23,6 @@ from hotloop.ort._providers import (
     OptionsByProvider,
     ProviderOptions,
     Providers,
-    gpu_and_stream,
     open_session,
     requested,
 )
@@ -62,8 +61,6 @@ class InferenceSession:
         )
         self._model_path = self._model if isinstance(self._model, str) else None
         self._model_bytes = self._model if isinstance(self._model, bytes) else None
-        if self._model_path is not None and not Path(self._model_path).exists():
-            raise NoSuchFile(f'"{self._model_path}" does not exist; give the path of an .onnx file')
 
         options = self._sess_options = sess_options or SessionOptions()
         self._profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
@@ -82,12 +79,11 @@ class InferenceSession:
 
     def _load(self, providers: OptionsByProvider) -> None:
         try:
-            engine, self._provider_options = open_session(
+            engine, self._provider_options, self._gpu, self._stream = open_session(
                 self._model, providers, self._sess_options
             )
         except hotloop.Error as error:
-            raise load_error(error) from None
-        self._gpu, self._stream = gpu_and_stream(self._provider_options)
+            raise translated(error) from None
         self._engine = engine
         self._providers = list(self._provider_options)
         self._declared_inputs = {x.name: x for x in engine.inputs + engine.overridable_inputs}
@@ -255,7 +251,7 @@ class InferenceSession:
             results = self._engine.run(feed, output_device=device)
         except hotloop.Error as error:
             self._require_inputs(given)
-            raise run_error(error) from None
+            raise translated(error) from None
         if profile:
             profile.record("model_run", start)
         return [results[name] for name in names]
