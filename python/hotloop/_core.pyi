@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,10 @@ def pinned_empty(shape: Iterable[int], dtype: np.dtype[Any], /) -> NDArray[Any]:
 def wait_for_stream(ordinal: int, stream: int, /) -> None: ...
 def wait_for_all(ordinal: int, /) -> None: ...
 def ordinal_of(address: int, /) -> int: ...
+
+class RequestQueue:
+    def push(self, feed: object, future: Future[dict[str, Any]], /) -> bool: ...
+    def serve(self, run_many: Callable[[list[Any]], list[dict[str, Any]]], /) -> None: ...
 
 class Session:
     @staticmethod

@@ -1,10 +1,12 @@
 """A loaded ONNX model, ready to run."""
 
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -14,7 +16,6 @@ import numpy as np
 from hotloop import _core
 from hotloop._errors import InputError, ModelError
 from hotloop._gpu import view_if_on_gpu
-from hotloop._queue import RequestQueue
 from hotloop._reports import Explanation, Profile, Progress, progress_line
 
 Precision = Literal["tf32", "fp32", "fp16"]  # In the order of the C++ enumeration.
@@ -121,7 +122,7 @@ class Session:
         sources = [(os.fsencode(model), isinstance(model, Path)) for model in models]
         self._native = _core.Session.open(sources, self._links, *self._options)
         self._models = [model.absolute() if isinstance(model, Path) else model for model in models]
-        self._queue = RequestQueue(self._native.run_many)
+        self._queue = _core.RequestQueue()
 
     def __getstate__(self) -> tuple[dict[str, Any], list[bytes]]:
         """Takes the files' contents along, since another machine may not have the files."""
@@ -206,7 +207,14 @@ class Session:
             with suppress(Exception):
                 if (on_gpu := view_if_on_gpu(value)) is not None:
                     request[name] = on_gpu
-        return self._queue.submit(request)
+        future: Future[dict[str, Any]] = Future()
+        if self._queue.push(request, future):
+            serve = partial(self._queue.serve, self._native.run_many)
+            try:  # The thread lives while there is work, and the interpreter waits for it.
+                threading.Thread(target=serve, name="hotloop", daemon=False).start()
+            except RuntimeError:  # The system has no thread to give.
+                serve()
+        return future
 
     def time(self, feed: Feed) -> dict[str, float]:
         """Runs once, waiting after each phase. Returns seconds: copy_in, compute and copy_out."""

@@ -6,6 +6,7 @@
 #include "python/arrays.hpp"
 #include "python/feed.hpp"
 #include "python/gil.hpp"
+#include "runtime/batching/request_queue.hpp"
 
 namespace nb = nanobind;
 
@@ -56,6 +57,33 @@ std::optional<nb::list> run_as_one(Session& session, const nb::list& feeds) {
   return results;
 }
 
+struct Request {
+  nb::object feed;
+  nb::object future;
+  nb::object error;  ///< Of the last batch that it was in.
+
+  bool start() const { return future.attr("set_running_or_notify_cancel")().is(Py_True); }
+  void fail() const { settle("set_exception", error); }
+
+  /// A done-callback that raises, even SystemExit, must not strand the other futures.
+  void settle(const char* method, nb::handle outcome) const try {
+    future.attr(method)(outcome);
+  } catch (nb::python_error& raised) {
+    raised.discard_as_unraisable(future);
+  }
+};
+
+/// `run` is the session's `run_many` as Python sees it, so that its errors are Python's.
+void answer(std::span<Request> batch, nb::handle run) try {
+  nb::list feeds;
+  for (const Request& request : batch) feeds.append(request.feed);
+  const nb::object results = run(feeds);
+  for (size_t i = 0; i < batch.size(); ++i) batch[i].settle("set_result", results[i]);
+} catch (const nb::python_error& error) {
+  batch[0].error = nb::borrow(error.value());
+  throw;
+}
+
 }  // namespace
 
 nb::list run_many(Session& session, const nb::list& requests) {
@@ -72,6 +100,19 @@ nb::list run_many(Session& session, const nb::list& requests) {
   nb::list all;
   for (NamedTensors& outputs : results) all.append(to_dict(std::move(outputs)));
   return all;
+}
+
+void define_request_queue(nb::module_& module) {
+  using Queue = runtime::RequestQueue<Request>;
+  nb::class_<Queue>(module, "RequestQueue")
+      .def(nb::init())
+      .def("push",
+           [](Queue& queue, nb::object feed, nb::object future) {
+             return queue.push({std::move(feed), std::move(future)});
+           })
+      .def("serve", [](Queue& queue, nb::handle run) {
+        queue.serve([&](std::span<Request> batch) { answer(batch, run); });
+      });
 }
 
 }  // namespace hotloop::python

@@ -206,6 +206,7 @@ void define(nb::module_& module) {
   });
   module.def("load_on_first", load_on_first);
   define_gpu_arrays(module);
+  define_request_queue(module);
   nb::class_<Session>(module, "Session")
       .def_static("open", open, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
                   nb::arg())

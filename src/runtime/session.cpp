@@ -74,7 +74,7 @@ bool Session::can_batch(const NamedTensors& feed, size_t count) {
 }
 
 std::future<NamedTensors> Session::submit(NamedTensors feed) {
-  return state_->requests.submit(std::move(feed));
+  return state_->submit(std::move(feed));
 }
 
 Timing Session::time(const NamedTensors& feed) {

@@ -140,6 +140,25 @@ std::vector<NamedTensors> Session::State::run_many(std::span<const NamedTensors>
       overlaps ? kOverlappingCalls : 1);
 }
 
+std::future<NamedTensors> Session::State::submit(NamedTensors feed) {
+  Request request{std::move(feed)};
+  std::future<NamedTensors> results = request.results.get_future();
+  const std::lock_guard lock(submitting_);
+  if (requests_.push(std::move(request))) {
+    // With both policies it is a new thread, or if the system refuses one, this thread's wait.
+    server_ = std::async([this] { requests_.serve([this](auto batch) { answer(batch); }); });
+    if (server_.wait_for(std::chrono::seconds(0)) == std::future_status::deferred) server_.wait();
+  }
+  return results;
+}
+
+void Session::State::answer(std::span<Request> batch) {
+  std::vector<NamedTensors> feeds;
+  for (const Request& request : batch) feeds.push_back(request.feed);
+  std::vector<NamedTensors> results = run_many(feeds);
+  for (size_t i = 0; i < batch.size(); ++i) batch[i].results.set_value(std::move(results[i]));
+}
+
 void Session::State::trim() {
   engine_.device.backend->trim();
   if (small_calls_) small_calls_->cpu.device.backend->trim();

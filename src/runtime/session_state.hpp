@@ -27,6 +27,7 @@ class Session::State {
   NamedTensors run_tensors(const NamedTensors& feed, std::optional<Memory> results = {});
   void run_into(const NamedTensors& feed, std::span<const Tensor> outputs);
   std::vector<NamedTensors> run_many(std::span<const NamedTensors> feeds);
+  std::future<NamedTensors> submit(NamedTensors feed);
   void trim();
 
   const Options options;
@@ -54,9 +55,21 @@ class Session::State {
   runtime::Entropy entropy_{plan};
   runtime::ForkGuard fork_guard_;
 
- public:
-  /// Last, since its thread uses the others.
-  runtime::RequestQueue requests{[this](auto feeds) { return run_many(feeds); }};
+  struct Request {
+    NamedTensors feed;
+    std::promise<NamedTensors> results;
+
+    static bool start() { return true; }
+    void fail() { results.set_exception(std::current_exception()); }
+  };
+
+  void answer(std::span<Request> batch);
+
+  runtime::RequestQueue<Request> requests_;
+  std::mutex submitting_;
+
+  /// Lives while there are requests. It is last, so the session waits for it before all else goes.
+  std::future<void> server_;
 };
 
 }  // namespace hotloop

@@ -1,40 +1,60 @@
-// Requests that wait for a session, and the thread that serves them in batches.
+// Requests that wait for a session, and are served in batches. C++ and Python share this, and each
+// brings its own kind of request and of thread.
 #pragma once
 
-#include <condition_variable>
-#include <functional>
-#include <future>
+#include <unistd.h>
+
+#include <memory>
 #include <mutex>
 #include <span>
-#include <thread>
+#include <utility>
 #include <vector>
-
-#include "hotloop/session.hpp"
 
 namespace hotloop::runtime {
 
-/// Serves whatever has arrived, at once: company is never waited for. Its thread starts with the
-/// first request, and answers all of them before the queue is destroyed.
+/// Serves whatever has arrived, at once: company is never waited for. A `Request` has `start()`,
+/// which is false if it was cancelled, and `fail()`, which hands it the exception being handled.
+template <class Request>
 class RequestQueue {
  public:
-  using RunMany = std::function<std::vector<NamedTensors>(std::span<const NamedTensors>)>;
+  /// True if no thread is serving, and then the caller must have one call `serve`.
+  bool push(Request request) {
+    if (process_ != getpid()) std::construct_at(this);  // A child of fork has no server.
+    const std::lock_guard lock(mutex_);
+    waiting_.push_back(std::move(request));
+    return !std::exchange(is_served_, true);
+  }
 
-  explicit RequestQueue(RunMany run_many) : run_many_(std::move(run_many)) {}
-
-  std::future<NamedTensors> submit(NamedTensors feed);
+  /// Returns once no request is left. `answer` gives each of a span its result, or none and throws.
+  void serve(const auto& answer) {
+    for (std::vector<Request> batch; !(batch = take()).empty();) {
+      std::erase_if(batch, [](Request& request) { return !request.start(); });
+      if (!batch.empty()) answer_or_halve(batch, answer);
+    }
+  }
 
  private:
-  using Promise = std::promise<NamedTensors>;
+  std::vector<Request> take() {
+    const std::lock_guard lock(mutex_);
+    is_served_ = !waiting_.empty();
+    return std::exchange(waiting_, {});
+  }
 
-  void serve(const std::stop_token& stop);
-  void answer(std::span<const NamedTensors> feeds, std::span<Promise> promises);
+  /// Halves a batch that fails, until each bad request has failed alone.
+  static void answer_or_halve(std::span<Request> batch, const auto& answer) {
+    try {
+      return answer(batch);
+    } catch (const std::exception&) {
+      if (batch.size() == 1) return batch[0].fail();
+    }
+    answer_or_halve(batch.first(batch.size() / 2), answer);
+    answer_or_halve(batch.subspan(batch.size() / 2), answer);
+  }
 
-  RunMany run_many_;
+  pid_t process_ = getpid();
   std::mutex mutex_;
-  std::condition_variable_any arrived_;
-  std::vector<NamedTensors> feeds_;
-  std::vector<Promise> promises_;
-  std::jthread server_;
+  std::vector<Request> waiting_;
+  bool is_served_ = false;
 };
 
 }  // namespace hotloop::runtime
