@@ -6,6 +6,7 @@ function(add_test_directory name)
   target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE hotloop fmt::fmt GTest::gtest_main ${ARGN})
   add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT HOTLOOP_VERIFY=1)
 endfunction()
 
 add_subdirectory(support)

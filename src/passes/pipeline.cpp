@@ -1,7 +1,9 @@
 #include <array>
 
+#include <utility>
 #include "base/dump.hpp"
 #include "ir/print.hpp"
+#include "ir/verify.hpp"
 #include "passes/passes.hpp"
 
 namespace hotloop::passes {
@@ -30,9 +32,11 @@ constexpr std::array kPipeline = {
 
 ir::Graph run_all(ir::Graph graph, const Target& target) {
   dump("imported.txt", [&] { return ir::str(graph); });
+  if (ir::is_verifying()) ir::verify(graph, "the import");
   for (const Pass& pass : kPipeline) {
-    graph = pass.run(graph, target);
+    const ir::Graph before = std::exchange(graph, pass.run(graph, target));
     dump(std::string(pass.name) + ".txt", [&] { return ir::str(graph); });
+    if (ir::is_verifying()) ir::verify(graph, before, pass.name);
   }
   return graph;
 }

@@ -4,9 +4,11 @@
 
 #include "base/dump.hpp"
 #include "base/overloaded.hpp"
+#include "ir/verify.hpp"
 #include "passes/passes.hpp"
 #include "program/lowering/finish.hpp"
 #include "program/lowering/products.hpp"
+#include "program/verify.hpp"
 
 namespace hotloop {
 
@@ -187,6 +189,7 @@ Program lower(Graph graph, const Target& target) {
   finish(std::move(parts.steps), std::move(parts.storages), program);
   program.wide_indices = needs_wide_indices(program);
   dump("program.txt", [&] { return str(program); });
+  if (is_verifying()) hotloop::verify(program);
   return program;
 }
 

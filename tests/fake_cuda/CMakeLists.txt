@@ -28,7 +28,7 @@ endforeach()
 # Runs the tests of `program` that match `filter` on a fake card.
 function(add_fake_card_test name card program filter)
   add_test(NAME ${name} COMMAND ${program} --gtest_filter=${filter})
-  set(environment FAKE_CUDA_CARDS=${card} HOTLOOP_REQUIRE_GPU=1
+  set(environment FAKE_CUDA_CARDS=${card} HOTLOOP_REQUIRE_GPU=1 HOTLOOP_VERIFY=1
       HOTLOOP_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/hotloop_cache ${ARGN})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" ENVIRONMENT_MODIFICATION
                        LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR})
