@@ -34,7 +34,8 @@ endif()
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
-                                  ${CCACHE})
+                                  CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
+  add_compile_options($<IF:$<CXX_COMPILER_ID:GNU>,-fpch-preprocess,SHELL:-Xclang\ -fno-pch-timestamp>)
 endif()
 
 include(cmake/dependencies.cmake)
@@ -51,11 +52,11 @@ target_include_directories(hotloop PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_compile_features(hotloop PUBLIC cxx_std_20)
 target_compile_definitions(hotloop PRIVATE HOTLOOP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(hotloop PRIVATE fmt::fmt Threads::Threads ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
-if(HOTLOOP_SANITIZE)
-  # Unoptimised, most of the time to compile a file goes into the standard headers.
-  target_precompile_headers(hotloop PRIVATE <algorithm> <filesystem> <functional> <map> <memory>
-                            <optional> <span> <unordered_map> <variant> <vector> <fmt/core.h>)
-endif()
+
+# Without this, a third of the time to compile a file goes into the standard headers.
+target_precompile_headers(hotloop PRIVATE <algorithm> <array> <atomic> <chrono> <cmath> <filesystem>
+                          <functional> <future> <map> <memory> <mutex> <numeric> <optional> <set>
+                          <span> <unordered_map> <variant> <vector> <fmt/format.h>)
 
 # The report's page, as a string literal.
 set(page_source ${PROJECT_SOURCE_DIR}/src/runtime/explain/report.html)

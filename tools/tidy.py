@@ -1,6 +1,7 @@
 """Runs clang-tidy on the project's sources in a build tree: tidy.py BUILD JOBS [FILE ...]."""
 
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,17 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CLANG_TIDY = Path(sys.executable).with_name("clang-tidy")
+
+
+def without_precompiled_headers(build: Path) -> Path:
+    """A folder with the build's commands, less GCC's precompiled header, which Clang cannot read."""
+    commands = (build / "compile_commands.json").read_text()
+    folder = build / "tidy"
+    folder.mkdir(exist_ok=True)
+    (folder / "compile_commands.json").write_text(
+        re.sub(r"-include \S*cmake_pch.hxx", "", commands)
+    )
+    return folder
 
 
 def sources(build: Path) -> list[Path]:
@@ -26,7 +38,7 @@ def is_clean(build: Path, file: Path) -> bool:
 
 
 def main() -> int:
-    build, jobs = Path(sys.argv[1]), int(sys.argv[2])
+    build, jobs = without_precompiled_headers(Path(sys.argv[1])), int(sys.argv[2])
     files = [Path(name) for name in sys.argv[3:]] or sources(build)
     with ThreadPoolExecutor(jobs) as pool:
         clean = sum(pool.map(lambda file: is_clean(build, file), files))

@@ -9,6 +9,8 @@ from onnx import TensorProto, helper
 
 import hotloop
 
+os.environ.setdefault("HOTLOOP_VERIFY", "1")
+
 
 @functools.cache
 def reason_for_no_gpu():
