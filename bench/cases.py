@@ -1,28 +1,33 @@
-"""The inputs that the models of workloads.py are timed and checked on. Needs no PyTorch."""
+"""Every case by name: its model, its input, and the group that it is in. Needs no PyTorch."""
 
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Feed = dict[str, Array]
 VOCABULARY = 30522
-
-# The largest relative L2 error against PyTorch in float64 that counts as right.
-TOLERANCE = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
 
 
 @dataclass(frozen=True)
 class Case:
+    """A network of bench.zoo.core at one `shape`, or else a model that a `recipe` writes."""
+
     name: str
-    model: str
-    shape: tuple[int, ...]
+    model: str  # Cases with the same model share its file.
+    shape: tuple[int, ...] = ()
+    recipe: str = ""  # "module.function" in bench.zoo.
+    arguments: tuple[object, ...] = ()
+    conversion: str = ""  # A function of bench.zoo.precisions, applied after the recipe.
+    kind: str = "float"  # Or "fp16", "int8" or "detector". It decides the tolerance.
 
     def input(self) -> Array:
-        """The same random array in every process."""
+        """The same random array of `shape` in every process."""
         random = np.random.default_rng(zlib.crc32(self.name.encode()))
         if self.model == "preprocess":
             return random.integers(0, 256, self.shape, dtype=np.uint8)
@@ -33,11 +38,21 @@ class Case:
         return random.standard_normal(self.shape, dtype=np.float32)
 
 
+def is_cache(name: str) -> bool:
+    """Whether this input or output is a decoder's keys or values, which stay on the GPU."""
+    return name.startswith(("past", "present"))
+
+
 def sized(model: str, *shape: int) -> Case:
     return Case(f"{model}_{'x'.join(map(str, shape))}", model, shape)
 
 
-TIMED = [
+def made(name: str, recipe: str, *arguments: object, kind: str = "float") -> Case:
+    return Case(name, name, recipe=recipe, arguments=arguments, kind=kind)
+
+
+# These have PyTorch modules, and so PyTorch peers and references in float64.
+CORE = [
     Case("preprocess", "preprocess", (1, 1080, 1920, 3)),
     Case("lstm_b1", "lstm", (1, 30, 1)),
     Case("lstm_b500", "lstm", (500, 30, 1)),
@@ -53,6 +68,7 @@ TIMED = [
     Case("bert_b32", "bert", (32, 128)),
 ]
 
+# Checked by bench.check, but not timed.
 OTHER_SIZES = [
     sized("preprocess", 1, 720, 1280, 3),
     sized("preprocess", 1, 301, 533, 3),
@@ -76,20 +92,90 @@ OTHER_SIZES = [
 
 GPU_ONLY = [sized("restormer_loop", 20, 6, 512, 352)]
 
+_AS_WRITTEN = [
+    *CORE,
+    made("yolo_b1", "vision.yolo", 1),
+    made("yolo_b8", "vision.yolo", 8),
+    made("nms", "operators.suppression"),
+    made("faster_rcnn", "vision.faster_rcnn", 800, kind="detector"),
+    made("resnext_b8", "vision.classifier", "resnext50_32x4d", 8),
+    made("swin_b1", "vision.classifier", "swin_t", 1),
+    made("dinov2", "vision.dinov2"),
+    made("upscaler", "vision.upscaler", 256),
+    made("image_decoder", "vision.image_decoder", 64),
+    made("unet3d", "vision.unet3d", 96),
+    made("minilm_b1", "text.minilm", 1, 24),
+    made("minilm_b64", "text.minilm", 64, 200),
+    made("whisper_encoder", "audio.whisper_encoder"),
+    made("wav2vec2", "audio.wav2vec2", 160000),
+    made("vocoder", "audio.vocoder", 400),
+    made("lstm_wide", "audio.wide_lstm", 1),
+    made("lstm_wide_b32", "audio.wide_lstm", 32),
+    made("llm_135m_fp16", "decoders.llama", "135m", 16, 1, 511, kind="fp16"),
+    made("llm_135m_int4", "decoders.llama", "135m", 4, 1, 511, kind="fp16"),
+    made("llm_1b_fp16", "decoders.llama", "1b", 16, 1, 2047, kind="fp16"),
+    made("llm_1b_int4", "decoders.llama", "1b", 4, 1, 2047, kind="fp16"),
+    made("llm_1b_int4_prompt", "decoders.llama", "1b", 4, 1024, 0, kind="fp16"),
+]
 
-def select(cases: list[Case], names: Iterable[str]) -> list[Case]:
-    """The cases with one of these names, and all those of a model so named. No name means all."""
-    wanted = set(names)
-    known = {name for case in cases for name in (case.name, case.model)}
-    if unknown := wanted - known:
-        choices = ", ".join(sorted(known))
-        raise ValueError(f"no case is called {', '.join(sorted(unknown))}; choose from {choices}")
-    return [case for case in cases if not wanted or wanted & {case.name, case.model}]
+
+def _converted(conversion: str, kind: str, *names: str) -> list[Case]:
+    originals = {case.name: case for case in _AS_WRITTEN}
+    cases = []
+    for name in names:
+        case = originals[name]
+        case = case if case.recipe else made(name, "core.network", case)
+        title = f"{name}_{kind}"
+        cases.append(replace(case, name=title, model=title, conversion=conversion, kind=kind))
+    return cases
 
 
-def relative_error(result: Array, reference: Array) -> float:
-    """The relative L2 error. It is infinite for a wrong shape or a value that is not finite."""
-    if result.shape != reference.shape or not np.isfinite(result).all():
-        return float("inf")
-    # Not np.linalg.norm: the threads of BLAS would go on spinning while the next call is timed.
-    return float(np.sqrt(np.square(result - reference).sum() / np.square(reference).sum()))
+ZOO = [
+    *_AS_WRITTEN,
+    *_converted("fp16", "fp16", "resnet50_b1", "resnet50_b32", "bert_b1", "bert_b32"),
+    *_converted("fp16", "fp16", "yolo_b1", "yolo_b8", "dinov2", "upscaler", "image_decoder"),
+    *_converted("fp16", "fp16", "minilm_b64", "whisper_encoder"),
+    *_converted("static_int8", "int8", "resnet50_b1", "resnet50_b32", "yolo_b8"),
+    *_converted("dynamic_int8", "int8", "minilm_b1", "minilm_b64"),
+]
+
+
+def _operator(name: str, kind: str = "float") -> Case:
+    return made(name, f"operators.{name}", kind=kind)
+
+
+OPERATORS = [
+    _operator("top_five_words"),
+    _operator("boxes_of_many_classes"),
+    _operator("places_of_a_mask"),
+    _operator("rows_added_by_index"),
+    _operator("loop_with_a_growing_cache"),
+    _operator("loop_until_it_settles"),
+    _operator("padded_pool"),
+    _operator("wide_pool"),
+    _operator("fourier_of_any_length"),
+    _operator("product_of_doubles"),
+    _operator("product_of_bytes"),
+    _operator("network_in_halves", "fp16"),
+    _operator("linear_upscaling"),
+]
+
+TIMED = ZOO + OPERATORS
+GROUPS = {"core": CORE, "zoo": ZOO, "operators": OPERATORS}
+
+
+def select(cases: list[Case], patterns: Iterable[str]) -> list[Case]:
+    """The cases that match a shell pattern, or whose model or group it names. None means all."""
+    wanted: set[Case] = set()
+    for pattern in patterns:
+        group = GROUPS.get(pattern, [])
+        found = {
+            case
+            for case in cases
+            if fnmatchcase(case.name, pattern) or case.model == pattern or case in group
+        }
+        if not found:
+            choices = ", ".join(case.name for case in cases)
+            raise ValueError(f"no case is called {pattern}; choose from {choices}")
+        wanted |= found
+    return [case for case in cases if not wanted or case in wanted]

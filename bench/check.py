@@ -1,4 +1,4 @@
-"""Checks hotloop against PyTorch in float64, on the timed cases and at other sizes of each model.
+"""Checks hotloop against PyTorch in float64, on the core cases and at other sizes of each model.
 
 A warm call must repeat the first one's bits and allocate nothing. On a GPU it must also be one
 graph launch and one wait. The exit status is 1 if anything fails.
@@ -16,21 +16,23 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 from bench import command
-from bench.cases import GPU_ONLY, OTHER_SIZES, TIMED, TOLERANCE
+from bench.accuracy import TOLERANCE
+from bench.cases import CORE, GPU_ONLY, OTHER_SIZES
 from bench.command import say
-from bench.store import Preparation
+from bench.store import fill
 from bench.timing import Job, Measurement
 from bench.workers import Worker, WorkerError, cores, progress
 
 
 def check_in_one_session(
-    jobs: list[Job], files: Preparation, timeout: float
+    jobs: list[Job], unmade: dict[str, str], timeout: float
 ) -> Iterator[tuple[Job, Measurement]]:
     with Worker("bench.subject", "Subject", timeout=timeout) as worker:
         for job in jobs:
+            if job.case.name in unmade:
+                yield job, Measurement("failed", unmade[job.case.name])
+                continue
             try:
-                files.wait_for_model(job.case.model)
-                files.wait_for_references(job.case.model)
                 yield job, worker.call("check", job)
             except WorkerError as error:
                 worker.close()  # A GPU fault would fail every later size as well.
@@ -50,10 +52,11 @@ def main() -> int:
         "--quick", action="store_true", help="only the other sizes, which are small"
     )
     options = parser.parse_intermixed_args()
-    known = OTHER_SIZES if options.quick else OTHER_SIZES + TIMED
+    known = OTHER_SIZES if options.quick else OTHER_SIZES + CORE
     if set(options.on) - {"cpu"} and not options.quick:
         known = known + GPU_ONLY
     cases = command.chosen_cases(parser, known, options.cases)
+    command.require_pytorch(parser)
     threads = options.threads or max(2, cores() // 4)
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # The sessions share the cores.
 
@@ -62,7 +65,7 @@ def main() -> int:
 
     def check(task: tuple[str, list[Job]]) -> None:
         on, jobs = task
-        for job, result in check_in_one_session(jobs, files, options.timeout):
+        for job, result in check_in_one_session(jobs, unmade, options.timeout):
             error = "-" if result.status == "failed" else f"{result.error:.1e}"
             with printing:
                 say(f"{result.status:<6} {on:<4} {job.case.name:<28} {error:>7}  {result.note}")
@@ -70,7 +73,7 @@ def main() -> int:
                 command.write_json(options.json, {"machine": machine, "results": results})
 
     with command.opened_store(options.store) as store:
-        files = Preparation(store, cases)
+        unmade = fill(store, cases, "float64", options.jobs)
         sessions: dict[tuple[str, str], list[Job]] = {}
         for on in options.on:
             device, precision = ("cpu", "fp32") if on == "cpu" else ("cuda", on)

@@ -1,4 +1,4 @@
-"""What the two commands share: their common options, the machine, and the JSON file."""
+"""What the commands share: their common options, the machine, and the JSON file."""
 
 import argparse
 import importlib.metadata
@@ -21,7 +21,7 @@ def common_parser(program: str, description: str | None) -> argparse.ArgumentPar
         program, description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help="a case, or a model for all its cases")
+    add("cases", nargs="*", metavar="PATTERN", help="of case names; or a model, or a group")
     add("--threads", type=int, default=0, help="host threads for each engine")
     add("--jobs", type=int, default=cores(), help="how much runs side by side (default: cores)")
     add("--timeout", type=float, default=120, help="seconds for each step of hotloop (120)")
@@ -33,12 +33,15 @@ def common_parser(program: str, description: str | None) -> argparse.ArgumentPar
 def chosen_cases(
     parser: argparse.ArgumentParser, cases: list[Case], names: list[str]
 ) -> list[Case]:
-    if not (importlib.util.find_spec("torch") and importlib.util.find_spec("torchvision")):
-        parser.error("the models are made with PyTorch; run `make bench`, which installs it")
     try:
         return select(cases, names)
     except ValueError as error:
         parser.error(str(error))
+
+
+def require_pytorch(parser: argparse.ArgumentParser) -> None:
+    if not (importlib.util.find_spec("torch") and importlib.util.find_spec("torchvision")):
+        parser.error("the models are made with PyTorch; run `make bench`, which installs it")
 
 
 def comma_list(choices: list[str]) -> Callable[[str], list[str]]:
@@ -63,6 +66,8 @@ def machine() -> dict[str, str]:
     for package in ("torch", "onnxruntime", "onnxruntime-gpu", "nvidia-cudnn-cu13"):
         with suppress(importlib.metadata.PackageNotFoundError):
             facts[package] = importlib.metadata.version(package)
+    if (spec := importlib.util.find_spec("hotloop")) and spec.origin:
+        facts["hotloop"] = str(Path(spec.origin).parent)  # Tells two builds of one version apart.
     return facts
 
 
@@ -79,8 +84,11 @@ def say(line: str = "") -> None:
     print(f"{line}\n", end="", flush=True)
 
 
+def to_json(content: object, indent: int | None = None) -> str:
+    """JSON has no infinity, so that error, which a wrong shape has, is written as null."""
+    return json.dumps(json.loads(json.dumps(content), parse_constant=lambda _: None), indent=indent)
+
+
 def write_json(path: Path | None, content: object) -> None:
     if path:
-        # JSON has no infinity, which is the error of an output with the wrong shape.
-        portable = json.loads(json.dumps(content), parse_constant=lambda _: None)
-        path.write_text(json.dumps(portable, indent=1) + "\n")
+        path.write_text(to_json(content, indent=1) + "\n")

@@ -1,18 +1,21 @@
-"""The folder of exported models and float64 references, and the work that fills it."""
+"""The folder of exported models, feeds and references, and the work that fills it.
+
+Several runs may share one folder. A file appears only when it is whole, and one run makes it.
+"""
 
 import fcntl
 import hashlib
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
-from bench.cases import Array, Case, relative_error
-from bench.workers import Worker, cores, progress
+from bench.cases import Case, Feed
+from bench.workers import Worker, WorkerError, progress
 
 _TIMEOUT = 1800
 
@@ -25,59 +28,68 @@ class Store:
     def under(cls, root: Path) -> Self:
         """Changing a model or its inputs leads to a new folder."""
         here = Path(__file__).parent
-        sources = b"".join((here / name).read_bytes() for name in ("workloads.py", "cases.py"))
-        folder = root / hashlib.sha256(sources).hexdigest()[:12]
+        sources = [here / "cases.py", here / "oracle.py", *sorted(here.glob("zoo/*.py"))]
+        digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
+        folder = root.absolute() / digest.hexdigest()[:12]
         folder.mkdir(parents=True, exist_ok=True)
         return cls(folder)
 
     def model(self, model: str) -> Path:
         return self.folder / f"{model}.onnx"
 
-    def reference(self, case: Case) -> Path:
-        return self.folder / f"{case.name}.npy"
+    def arrays(self, case: Case, what: str) -> Path:
+        """The file of a case's "feed", or of its outputs.
 
-    def error(self, case: Case, result: Array) -> float:
-        return relative_error(result, np.load(self.reference(case)))
+        Those are "reference", from ONNX Runtime on the CPU; "unquantised", the same before the
+        model was quantised; and "float64", from PyTorch.
+        """
+        return self.folder / f"{case.name}.{what}.npz"
+
+    def load(self, case: Case, what: str) -> Feed:
+        with np.load(self.arrays(case, what)) as arrays:
+            return dict(arrays)
+
+    def feed(self, case: Case) -> Feed:
+        return self.load(case, "feed") if case.recipe else {"input": case.input()}
 
     @contextmanager
-    def gpu(self, *, alone: bool) -> Iterator[None]:
-        """A turn on the GPU. A search for the fastest kernel needs it alone, or chooses badly."""
-        with (self.folder / "gpu.lock").open("w") as file:
+    def turn(self, resource: str, *, alone: bool) -> Iterator[None]:
+        """Waits for a resource, against every thread and process that uses this folder.
+
+        A search for the fastest kernel needs the "gpu" alone, and a timing the "host".
+        """
+        with (self.folder / f"{resource}.lock").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
             yield
 
 
-class Preparation:
-    """Makes what the store lacks for these cases and models, side by side and in the background."""
+def fill(
+    store: Store, cases: list[Case], what: Literal["model", "reference", "float64"], jobs: int
+) -> dict[str, str]:
+    """Makes the cases' models and `what` else is asked for, unless the store has them.
 
-    def __init__(self, store: Store, cases: list[Case], others: Iterable[str] = ()) -> None:
-        self._store = store
-        self._exports: dict[str, Future[None]] = {}
-        self._references: dict[str, Future[None]] = {}
-        models = dict.fromkeys([*(case.model for case in cases), *others])
-        pool = ThreadPoolExecutor(2 * len(models) if cores() >= len(models) else cores())
-        for model in models:
-            if not store.model(model).exists():
-                self._exports[model] = pool.submit(self._make, "export", model)
-            missing = [c for c in cases if c.model == model and not store.reference(c).exists()]
-            if missing:
-                self._references[model] = pool.submit(self._make, "references", model, missing)
-        pool.shutdown(wait=False)
+    Returns the reason for each case that could not be made, by its name.
+    """
+    failures: dict[str, str] = {}
 
-    def wait_for_model(self, model: str) -> None:
-        if job := self._exports.get(model):
-            job.result()
+    def steps_left(case: Case) -> list[str]:
+        steps = [] if store.model(case.model).exists() else ["model"]
+        return steps if what == "model" or store.arrays(case, what).exists() else [*steps, what]
 
-    def wait_for_references(self, model: str) -> None:
-        if job := self._references.get(model):
-            job.result()
+    def make(model: str) -> None:
+        oracle = Worker("bench.oracle", "Oracle", timeout=_TIMEOUT, forked=True)
+        with store.turn(f"{model}.onnx", alone=True), store.turn("host", alone=False), oracle:
+            for case in (case for case in cases if case.model == model):
+                try:
+                    for step in steps_left(case):
+                        oracle.call(step, store, case)
+                        progress(f"{case.name}: made the {step} file")
+                except WorkerError as error:
+                    failures[case.name] = f"not exported: {error}"
+                    progress(f"{case.name}: {failures[case.name]}")
 
-    def wait(self) -> None:
-        """Returns when nothing is running. Failures are left to those who need the files."""
-        for job in [*self._exports.values(), *self._references.values()]:
-            job.exception()
-
-    def _make(self, what: str, model: str, *arguments: object) -> None:
-        with Worker("bench.oracle", "Oracle", timeout=_TIMEOUT, torch=True) as oracle:
-            oracle.call(what, self._store, model, *arguments)
-        progress(f"{model}: {what} done")
+    # The later cases take longest, so they start first.
+    models = dict.fromkeys(case.model for case in reversed(cases) if steps_left(case))
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(make, models))
+    return failures

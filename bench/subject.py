@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any, cast
 
 import numpy as np
 
 import hotloop
-from bench.cases import TOLERANCE, Array
-from bench.timing import Job, Measurement, measure
+from bench.accuracy import TOLERANCE, relative_error
+from bench.cases import Array, Feed, is_cache
+from bench.timing import Call, Job, Measurement, measure
 
 _WARM_CALL = {"compiles": 0, "binds": 0, "allocations": 0}
 _WARM_GPU_CALL = _WARM_CALL | {"graph_launches": 1, "host_waits": 1}
@@ -20,48 +23,55 @@ class Subject:
 
     def __init__(self) -> None:
         self._session: hotloop.Session | None = None
-        self._details: dict[str, float] = {}
+        self._seconds: dict[str, float] = {}
 
     def prepare(self, job: Job, _engine: str) -> None:
-        x = job.case.input()
+        self._feed: dict[str, Any] = job.store.feed(job.case)
         self._timed("load_s", lambda: self._open(job))
-        self._timed("first_call_s", lambda: self._run(job, x))
+        self._call: Call = partial(self._open(job).run, self._feed)
+        if job.device != "cpu" and (cache := list(filter(is_cache, self._feed))):
+            self._feed |= {name: hotloop.to_gpu(self._feed[name]) for name in cache}
+            self._call = partial(_step, self._open(job), self._feed)
+        self._timed("first_call_s", self._call)
 
-    def measure(self, job: Job, _engine: str) -> Measurement:
-        session, x = self._open(job), job.case.input()
-        result = measure(job, lambda x: session.run({"input": x})["output"], _tolerance(job))
-        calls = min(50, max(1, int(job.seconds / 7 / (result.p50_us * 1e-6))))
-        phases = [session.time({"input": x}) for _ in range(calls)]
-        split = {f"{name}_us": median(call[name] for call in phases) * 1e6 for name in phases[0]}
-        self._run(job, x)
-        result.details = self._details | split | self._counted(job, x)[1]
+    def measure(self, job: Job) -> Measurement:
+        result = measure(job, self._call, _precision(job))
+        result.details = self._seconds | self._counted(job, self._call)[1]
         return result
 
+    def phases(self, job: Job, p50_us: float) -> dict[str, float]:
+        """The microseconds that a call spends copying in, computing and copying out."""
+        count = min(50, max(1, int(job.seconds / 7 / (p50_us * 1e-6))))
+        calls = [self._open(job).time(self._feed) for _ in range(count)]
+        return {f"{name}_us": median(call[name] for call in calls) * 1e6 for name in calls[0]}
+
+    def explain(self, job: Job, path: Path) -> None:
+        path.write_text(f"{self._open(job).explain(self._feed, seconds=0.05)}\n")
+
     def tune(self, job: Job) -> None:
-        feed = {"input": job.case.input()}
-        self._timed("tune_s", lambda: self._open(job).tune(feed))
+        self._timed("tune_s", lambda: self._open(job).tune(self._feed))
 
     def check(self, job: Job) -> Measurement:
         """Checks the first call's answer, and that a warm call repeats it at the promised cost."""
-        x = job.case.input()
+        x, wanted = job.case.input(), job.store.load(job.case, "float64")["output"]
         first = self._run(job, x).copy()
-        error = job.store.error(job.case, first)
+        error, tolerance = relative_error(first, wanted), TOLERANCE[_precision(job)]
         faults = []
-        if not error <= _tolerance(job):
-            faults.append(f"error is over {_tolerance(job):.0e}, in an output of {first.shape}")
+        if not error <= tolerance:
+            faults.append(f"error is over {tolerance:.0e}, in an output of {first.shape}")
         if np.array_equal(self._run(job, np.flip(x, axis=1)), first):
             faults.append("another input gave the same output")
-        warm, counts = self._counted(job, x)
+        warm, counts = self._counted(job, partial(self._run, job, x))
         if not np.array_equal(warm, first, equal_nan=True):
-            faults.append(f"a warm call differs, with error {job.store.error(job.case, warm):.1e}")
+            faults.append(f"a warm call differs, with error {relative_error(warm, wanted):.1e}")
         promised = _WARM_CALL if job.device == "cpu" else _WARM_GPU_CALL
         faults += [
             f"a warm call has {counts[name]} {name}"
             for name, count in promised.items()
             if counts[name] != count
         ]
-        status = "wrong" if faults else "ok"
-        return Measurement(status, "; ".join(faults), error=error, details={**counts})
+        status, note = "wrong" if faults else "ok", "; ".join(faults)
+        return Measurement(status, note, error=error, tolerance=tolerance, details={**counts})
 
     def _open(self, job: Job) -> hotloop.Session:
         if self._session is None:
@@ -77,16 +87,21 @@ class Subject:
         output: Array = self._open(job).run({"input": x})["output"]
         return output
 
-    def _counted(self, job: Job, x: Array) -> tuple[Array, dict[str, int]]:
+    def _counted(self, job: Job, call: Callable[[], object]) -> tuple[Any, dict[str, int]]:
         before = self._open(job).stats()
-        result = self._run(job, x)
+        result = call()
         return result, {name: n - before[name] for name, n in self._open(job).stats().items()}
 
     def _timed(self, name: str, action: Callable[[], object]) -> None:
         start = time.perf_counter()
         action()
-        self._details[name] = time.perf_counter() - start
+        self._seconds[name] = time.perf_counter() - start
 
 
-def _tolerance(job: Job) -> float:
-    return TOLERANCE["fp32" if job.device == "cpu" else job.precision]
+def _step(session: hotloop.Session, feed: dict[str, Any]) -> Feed:
+    """One step of a decoder, whose outputs are all on the GPU. Only the cache is left there."""
+    return {name: np.asarray(y) for name, y in session.run(feed).items() if not is_cache(name)}
+
+
+def _precision(job: Job) -> str:
+    return "fp32" if job.device == "cpu" else job.precision

@@ -1,4 +1,4 @@
-"""How every engine is timed, from a NumPy input to a NumPy output."""
+"""How every engine is timed, from NumPy inputs to NumPy outputs."""
 
 import time
 from collections.abc import Callable
@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bench.cases import Array, Case
+from bench import accuracy
+from bench.cases import Case, Feed
 from bench.store import Store
 
-Run = Callable[[Array], Array]
+Call = Callable[[], Feed]  # Runs an engine on its case's feed, and gives the outputs by name.
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,14 @@ class Job:
 
 @dataclass
 class Measurement:
-    """What one engine did on one case. Only the status "ok" has a time that counts."""
+    """What one engine did on one case. A "wrong" result keeps its time and its error."""
 
     status: str  # "ok", "wrong", "failed" or "missing".
     note: str = ""
     p50_us: float = 0
     p99_us: float = 0
     error: float = 0
+    tolerance: float = 0
     details: dict[str, float] = field(default_factory=dict)
 
 
@@ -46,18 +48,28 @@ def microseconds(call: Callable[[], object], seconds: float, least: int = 2) -> 
     return times
 
 
-def measure(job: Job, run: Run, tolerance: float) -> Measurement:
-    """Times `run` after a warm-up that wakes the clocks, and checks its last result."""
-    x = job.case.input()
-    result = x
+def timed(call: Call, seconds: float) -> tuple[list[float], Feed]:
+    """Each call's microseconds, after a warm-up that wakes the clocks, and the last outputs."""
+    outputs: Feed = {}
 
-    def call() -> None:
-        nonlocal result
-        result = run(x)
+    def keep() -> None:
+        nonlocal outputs
+        # Released first, as in a loop that uses each result and drops it. To hold one through the
+        # next call would make an engine find memory for two.
+        outputs = {}
+        outputs = call()
 
-    microseconds(call, job.seconds / 7, least=1)
-    p50, p99 = np.percentile(microseconds(call, job.seconds), [50, 99]).tolist()
-    error = job.store.error(job.case, result)
+    microseconds(keep, seconds / 7, least=1)
+    return microseconds(keep, seconds), outputs
+
+
+def measure(job: Job, call: Call, precision: str) -> Measurement:
+    """Times an engine that computes float32 models at `precision`, and checks its last outputs."""
+    times, outputs = timed(call, job.seconds)
+    p50, p99 = np.percentile(times, [50, 99]).tolist()
+    error, worst = accuracy.worst_error(outputs, job.store.load(job.case, "reference"))
+    tolerance = accuracy.tolerance(job.store, job.case, precision)
     if error <= tolerance:
-        return Measurement("ok", "", p50, p99, error)
-    return Measurement("wrong", f"error {error:.1e} is over {tolerance:.0e}", p50, p99, error)
+        return Measurement("ok", "", p50, p99, error, tolerance)
+    note = f'"{worst}" has an error of {error:.1e}, which is over {tolerance:.1e}'
+    return Measurement("wrong", note, p50, p99, error, tolerance)

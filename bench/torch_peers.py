@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch._dynamo import callback
 
-from bench import workloads
-from bench.cases import TOLERANCE, Array
+from bench.cases import Array
 from bench.store import Store
-from bench.timing import Job, Measurement, Run, measure, microseconds
+from bench.timing import Job, Measurement, measure, microseconds
+from bench.zoo import core
 
 Net = Callable[[torch.Tensor], torch.Tensor]
 
@@ -59,7 +59,7 @@ def gpu_alone_unless_compiling(store: Store) -> Iterator[None]:
         def take_back(event: Any) -> None:
             if event.callback_trigger == callback.CallbackTrigger.DYNAMO:
                 turn.close()
-                turn.enter_context(store.gpu(alone=True))
+                turn.enter_context(store.turn("gpu", alone=True))
 
         yield
         callback.callback_handler.clear()
@@ -71,36 +71,31 @@ def load_libraries() -> None:
     torch.nn.functional.conv2d(x @ x, x).cpu()
 
 
-class TorchPeers:
-    def __init__(self) -> None:
+class TorchPeer:
+    def prepare(self, job: Job, peer: str) -> None:
         torch.backends.cudnn.benchmark = True
         torch.set_float32_matmul_precision("high")
         torch.set_grad_enabled(False)
-        self._net: torch.nn.Module | None = None
-        self._runs: dict[str, Run] = {}
-
-    def prepare(self, job: Job, peer: str) -> None:
-        if self._net is None:
-            self._net = self._load(job)
-        net, x = self._net, torch.from_numpy(job.case.input())
+        net, x = self._load(job), torch.from_numpy(job.case.input())
+        self._run: Callable[[Array], Array]
         if peer == "compile":
             if x.dim() == 4:
                 net = net.to(memory_format=torch.channels_last)
             with gpu_alone_unless_compiling(job.store):
                 compiled = torch.compile(net, dynamic=False, options={"freezing": True})
-                self._runs[peer] = Graphed(compiled, x)
+                self._run = Graphed(compiled, x)
         elif peer == "graph":
-            with job.store.gpu(alone=True):
-                self._runs[peer] = Graphed(net, x)
+            with job.store.turn("gpu", alone=True):
+                self._run = Graphed(net, x)
         else:
-            self._runs[peer] = lambda x: net(torch.from_numpy(x).to(job.device)).cpu().numpy()
+            self._run = lambda x: net(torch.from_numpy(x).to(job.device)).cpu().numpy()
             if job.device != "cpu":
-                with job.store.gpu(alone=True):
-                    self._runs[peer](x.numpy())
+                with job.store.turn("gpu", alone=True):
+                    self._run(x.numpy())
 
-    def measure(self, job: Job, peer: str) -> Measurement:
-        run = self._runs[peer]
-        result = measure(job, run, TOLERANCE["fp32" if job.device == "cpu" else "tf32"])
+    def measure(self, job: Job) -> Measurement:
+        run, x = self._run, job.case.input()
+        result = measure(job, lambda: {"output": run(x)}, "fp32" if job.device == "cpu" else "tf32")
         if isinstance(run, Graphed):
             result.details["compute_us"] = median(microseconds(run.without_copies, job.seconds / 7))
         return result
@@ -108,7 +103,7 @@ class TorchPeers:
     @staticmethod
     def _load(job: Job) -> torch.nn.Module:
         threads = job.threads or torch.get_num_threads()
-        net = workloads.build(job.case.model).to(job.device)
+        net = core.build(job.case.model).to(job.device)
         torch.set_num_threads(threads)
         if job.device != "cpu":
             load_libraries()

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import math
 import multiprocessing
 import os
 import signal
@@ -45,14 +46,14 @@ def _serve(pipe: Connection, module: str, name: str) -> None:
 class Worker:
     """An instance of `module.name`, made by the first call, and made again after a crash.
 
-    Workers that use PyTorch are forked from a server that has imported it once. The others start
-    clean, as a user's program would.
+    A `forked` worker comes from a server that has imported PyTorch once, which saves seconds and
+    loads the CUDA libraries that ONNX Runtime needs. The others start clean.
     """
 
-    def __init__(self, module: str, name: str, *, timeout: float, torch: bool = False) -> None:
+    def __init__(self, module: str, name: str, *, timeout: float, forked: bool = False) -> None:
         self._target = (module, name)
         self._timeout = timeout
-        self._torch = torch
+        self._forked = forked
         self._process: multiprocessing.process.BaseProcess | None = None
 
     def __enter__(self) -> Self:
@@ -61,13 +62,15 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def call(self, method: str, *arguments: object) -> Any:
+    def call(self, method: str, *arguments: object, limit: float = math.inf) -> Any:
+        """`limit` shortens the worker's timeout for this call."""
+        timeout = min(self._timeout, limit)
         process = self._process or self._start()
         try:
             self._pipe.send((method, arguments))
-            if not self._pipe.poll(self._timeout):
+            if not self._pipe.poll(timeout):
                 self.close()
-                raise WorkerError(f"no answer in {self._timeout:g} s")
+                raise WorkerError(f"no answer in {timeout:g} s")
             succeeded, value = self._pipe.recv()
         except (EOFError, OSError):
             self.close()
@@ -86,11 +89,11 @@ class Worker:
             self._pipe.close()
 
     def _start(self) -> multiprocessing.process.BaseProcess:
-        context: Any = multiprocessing.get_context("forkserver" if self._torch else "spawn")
-        if self._torch:
+        context: Any = multiprocessing.get_context("forkserver" if self._forked else "spawn")
+        if self._forked:
             # Asking the driver whether there is a GPU would leave forked children unable to use it.
             os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-            context.set_forkserver_preload(["bench.workloads"])
+            context.set_forkserver_preload(["torch", "onnxruntime", "bench.zoo.core"])
         self._pipe, far_end = context.Pipe()
         process: multiprocessing.process.BaseProcess = context.Process(
             target=_serve, args=(far_end, *self._target)

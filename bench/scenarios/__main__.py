@@ -16,11 +16,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bench import command
-from bench.cases import TIMED
+from bench.cases import CORE, sized
 from bench.scenarios import calls, copies, sizes
 from bench.scenarios.stage import Result, Stage
-from bench.store import Preparation
-from bench.workers import progress
+from bench.store import fill
+from bench.workers import cores, progress
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -62,7 +62,7 @@ def main() -> int:
 
     results: list[Result] = []
     with command.opened_store(options.store) as store:
-        Preparation(store, [], [*(case.model for case in TIMED), "resnet50_any_size"]).wait()
+        fill(store, [*CORE, sized("resnet50_any_size", 1, 3, 640, 640)], "model", cores())
         command.say(f"{machine['card']}\n\n| Scenario | Measured | Target | |\n|---|--:|---|---|")
         for name in options.names or SCENARIOS:
             for result in results_of(name, Stage(store, options.seconds, options.models)):

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 import hotloop
-from bench.cases import TIMED, Array, relative_error
+from bench.accuracy import relative_error
+from bench.cases import CORE, Array
 from bench.cpu import models_and_feeds
 from bench.scenarios.stage import Result, Stage, feed_of, once
 
@@ -55,7 +56,7 @@ def chained(stage: Stage) -> Iterator[Result]:
 
 
 def auto(stage: Stage) -> Iterator[Result]:
-    for name, path, feed in models_and_feeds(stage.store, TIMED, stage.public_models):
+    for name, path, feed in models_and_feeds(stage.store, CORE, stage.public_models):
         session = hotloop.Session(path)
         session.run(feed)
         chosen = stage.median(partial(session.run, feed))

@@ -14,7 +14,8 @@ import numpy as np
 
 import hotloop
 from bench import decoder
-from bench.cases import Array, relative_error, sized
+from bench.accuracy import relative_error
+from bench.cases import Array, sized
 from bench.scenarios.stage import Result, Stage, feed_of, once
 from bench.workers import Worker
 
@@ -31,10 +32,10 @@ class Newcomer:
         """Seconds to the first result, with no search, and what a new size adds in milliseconds."""
         import torch  # noqa: PLC0415 (hotloop's process must not have it)
 
-        from bench import workloads  # noqa: PLC0415
+        from bench.zoo import core  # noqa: PLC0415
 
         torch.set_grad_enabled(False)
-        net = workloads.build("craft")
+        net = core.build("craft")
 
         def run(x: Array) -> None:
             net.cuda()(torch.from_numpy(x).cuda()).cpu()

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 import hotloop
-from bench.cases import TIMED, Array
+from bench.cases import CORE, Array
 from bench.store import Store
 from bench.timing import microseconds
 
@@ -66,7 +66,7 @@ class Stage:
 
 
 def feed_of(case: str) -> dict[str, Array]:
-    return {"input": next(each for each in TIMED if each.name == case).input()}
+    return {"input": next(each for each in CORE if each.name == case).input()}
 
 
 def once(call: Callable[[], object]) -> float:

@@ -1,6 +1,6 @@
-"""The benchmark's networks: PyTorch modules with seeded weights, and their ONNX exports.
+"""The networks of the core cases, on which hotloop's kernels were tuned.
 
-Nothing is downloaded.
+`build` gives each as a PyTorch module, for the PyTorch peers and for references in float64.
 """
 
 import warnings
@@ -16,7 +16,7 @@ import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
 
-from bench.cases import VOCABULARY, Case
+from bench.cases import VOCABULARY, Case, Feed
 
 
 class Preprocess(nn.Module):
@@ -366,3 +366,9 @@ def export(model: str, path: Path) -> None:
         )
     if isinstance(net, Cascade):
         wrap_in_loop(path, net.rounds)
+
+
+def network(path: Path, case: Case) -> Feed:
+    """A core case as a recipe, so that it can be converted to another precision."""
+    export(case.model, path)
+    return {"input": case.input()}
