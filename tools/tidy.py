@@ -12,7 +12,7 @@ CLANG_TIDY = Path(sys.executable).with_name("clang-tidy")
 
 
 def without_precompiled_headers(build: Path) -> Path:
-    """A folder with the build's commands, less GCC's precompiled header, which Clang cannot read."""
+    """A folder with the build's commands, less the precompiled header, which only GCC reads."""
     commands = (build / "compile_commands.json").read_text()
     folder = build / "tidy"
     folder.mkdir(exist_ok=True)

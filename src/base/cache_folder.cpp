@@ -1,8 +1,8 @@
 #include "base/cache_folder.hpp"
 
-#include <cstdlib>
 #include <string>
 
+#include "base/environment.hpp"
 #include "base/hash.hpp"
 
 namespace hotloop {
@@ -11,8 +11,7 @@ std::filesystem::path cache_folder() {
   for (const auto& [variable, below] : {std::pair{"HOTLOOP_CACHE_DIR", ""},
                                         {"XDG_CACHE_HOME", "/hotloop"},
                                         {"HOME", "/.cache/hotloop"}}) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return std::string(value) + below;
+    if (const std::string value = environment(variable); !value.empty()) return value + below;
   }
   return {};
 }

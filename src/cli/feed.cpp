@@ -10,8 +10,8 @@
 
 #include "base/dtype.hpp"
 #include "base/fail.hpp"
+#include "base/stopwatch.hpp"
 #include "cli/input_files.hpp"
-#include "cli/stopwatch.hpp"
 #include "cli/terminal.hpp"
 #include "cli/text.hpp"
 #include "hotloop/gpu.hpp"

@@ -1,11 +1,11 @@
 #include "cli/terminal.hpp"
+#include "base/environment.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
-#include <cstdlib>
 
 namespace hotloop::cli {
 namespace {
@@ -13,8 +13,7 @@ namespace {
 constexpr std::string_view kEraseLine = "\r\x1b[K";
 
 bool is_terminal(int descriptor) {
-  const char* kind = std::getenv("TERM");
-  return isatty(descriptor) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+  return isatty(descriptor) != 0 && environment("TERM") != "dumb";
 }
 
 const bool kShowsStatus = is_terminal(STDERR_FILENO);
@@ -28,9 +27,7 @@ void say(std::string_view text) {
 
 std::string styled(std::string_view text, Style style) {
   constexpr std::array kCodes = {1, 32, 31};
-  const char* refusal = std::getenv("NO_COLOR");
-  if (!is_terminal(STDOUT_FILENO) || (refusal != nullptr && *refusal != '\0'))
-    return std::string(text);
+  if (!is_terminal(STDOUT_FILENO) || !environment("NO_COLOR").empty()) return std::string(text);
   return fmt::format("\x1b[{}m{}\x1b[0m", kCodes[static_cast<size_t>(style)], text);
 }
 

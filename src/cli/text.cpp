@@ -1,6 +1,6 @@
 #include "cli/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -8,11 +8,8 @@
 namespace hotloop::cli {
 
 std::string describe(std::string_view name, const Tensor& tensor) {
-  std::string sizes;
-  for (const int64_t size : tensor.shape()) {
-    sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", size);
-  }
-  return fmt::format("{}: {} [{}]", printable(name), name_of(tensor.dtype()), sizes);
+  return fmt::format("{}: {} [{}]", printable(name), name_of(tensor.dtype()),
+                     fmt::join(tensor.shape(), ", "));
 }
 
 std::optional<std::vector<int64_t>> parse_sizes(std::string_view text, char separator) {

@@ -7,7 +7,7 @@
 #include <future>
 #include <iterator>
 
-#include "cli/stopwatch.hpp"
+#include "base/stopwatch.hpp"
 
 namespace hotloop::cli {
 namespace {

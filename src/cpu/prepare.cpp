@@ -1,6 +1,5 @@
 #include "cpu/prepare.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "ir/array_loops.hpp"

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <functional>
 #include <span>
-#include <vector>
 
 #include "cpu/prepare.hpp"
 #include "program/program.hpp"

@@ -1,6 +1,5 @@
 #include "hotloop/gpu.hpp"
 
-#include <algorithm>
 #include <array>
 #include <map>
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -16,6 +15,12 @@ using Axes = std::vector<int64_t>;
 
 /// `axis` as a position in [0, rank).
 size_t normalize_axis(int64_t axis, size_t rank);
+
+/// The axes in [first, end).
+Axes axis_range(size_t first, size_t end);
+
+/// The sizes of all but the last two axes.
+inline Shape batch_of(const Value& x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
 // Leaves.
 

@@ -52,6 +52,12 @@ Value empty_like(const Value& x, const Shape& shape) {
 
 }  // namespace
 
+Axes axis_range(size_t first, size_t end) {
+  Axes axes(std::max(first, end) - first);
+  std::iota(axes.begin(), axes.end(), static_cast<int64_t>(first));
+  return axes;
+}
+
 Value reindex(const Value& x, Shape shape, Shape coordinates, Values indices) {
   ensure(coordinates.size() == x.rank(), "there is a coordinate for each axis");
   if (count_of(shape).is(0)) return empty_like(x, shape);
@@ -144,8 +150,7 @@ Value transpose(const Value& x, const Axes& order) {
 }
 
 Value swap_axes(const Value& x, int64_t a, int64_t b) {
-  Axes order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
+  Axes order = axis_range(0, x.rank());
   std::swap(order[normalize_axis(a, x.rank())], order[normalize_axis(b, x.rank())]);
   return transpose(x, order);
 }

@@ -30,8 +30,6 @@ Shape joined(Shape batch, const Dim& rows, const Dim& columns) {
   return batch;
 }
 
-Shape batch_of(const Value& x) { return {x.shape().begin(), x.shape().end() - 2}; }
-
 }  // namespace
 
 Value reduce(ScalarOp combine, const Value& x, const Axes& axes) {

@@ -61,9 +61,7 @@ std::span<const int64_t> spatial(const Tensor& tensor) {
 }
 
 int64_t spatial_count(const Tensor& tensor) {
-  int64_t count = 1;
-  for (const int64_t size : spatial(tensor)) count *= size;
-  return count;
+  return std::reduce(spatial(tensor).begin(), spatial(tensor).end(), 1L, std::multiplies());
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 // pass builds a new one that shares what it leaves alone.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>

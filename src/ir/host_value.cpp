@@ -1,6 +1,8 @@
 #include "ir/host_value.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 
 #include "base/dtype.hpp"
@@ -26,12 +28,8 @@ int64_t width_of(DType dtype) { return static_cast<int64_t>(8 * size_of(dtype));
 Value scalar_from(const Dim& number, DType dtype) {
   if (number.is_constant()) return scalar(host_element(number.constant(), dtype));
   if (is_integer(dtype) || dtype == DType::Bool) return cast(scalar(number), dtype);
-  switch (size_of(dtype)) {
-    case 1: return bitcast(cast(scalar(number), DType::UInt8), dtype);
-    case 2: return bitcast(cast(scalar(number), DType::UInt16), dtype);
-    case 4: return bitcast(cast(scalar(number), DType::UInt32), dtype);
-    default: return bitcast(scalar(number), dtype);
-  }
+  constexpr std::array kWords = {DType::UInt8, DType::UInt16, DType::UInt32, DType::Int64};
+  return bitcast(cast(scalar(number), kWords.at(std::countr_zero(size_of(dtype)))), dtype);
 }
 
 Shape numbers_in(const Tensor& tensor) {

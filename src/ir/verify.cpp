@@ -1,8 +1,8 @@
 #include "ir/verify.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "base/environment.hpp"
 #include "base/fail.hpp"
 #include "ir/shape.hpp"
 
@@ -158,10 +158,7 @@ class NodeRules {
 
 }  // namespace
 
-bool is_verifying() {
-  const char* value = std::getenv("HOTLOOP_VERIFY");
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
-}
+bool is_verifying() { return is_switched_on("HOTLOOP_VERIFY"); }
 
 void verify(const Graph& graph, std::string_view stage) {
   for (const Value& x : nodes_of(graph.outputs)) {

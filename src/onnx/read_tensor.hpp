@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include "base/file_bytes.hpp"
 #include "onnx/initializer.hpp"

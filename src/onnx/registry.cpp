@@ -26,7 +26,9 @@ bool Operator::understands(std::string_view attribute) const {
 const std::vector<Operator>& all_operators() {
   static const std::vector<Operator> kAll = [] {
     std::vector<Operator> all;
-    for (const Family family : families()) all.insert(all.end(), family.begin(), family.end());
+#define HOTLOOP_ADD_FAMILY(name) std::ranges::copy(name##_operators(), std::back_inserter(all));
+    HOTLOOP_FAMILIES(HOTLOOP_ADD_FAMILY)
+#undef HOTLOOP_ADD_FAMILY
     std::ranges::sort(all, {}, key_of);
     return all;
   }();

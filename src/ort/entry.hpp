@@ -2,11 +2,9 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <type_traits>
-#include <utility>
 #include "ort/policy.hpp"
 
 namespace hotloop::ort {

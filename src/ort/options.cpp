@@ -1,6 +1,5 @@
 #include "ort/options.hpp"
 
-#include <algorithm>
 #include <cstdio>
 #include <cstring>
 

@@ -3,7 +3,6 @@
 
 #include <span>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "hotloop/session.hpp"

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "base/dtype.hpp"
 #include "ir/match.hpp"
@@ -42,12 +41,6 @@ Window with_each_list(Window window, const Change& change) {
   return window;
 }
 
-Axes axis_range(size_t start, size_t count) {
-  Axes axes(count);
-  std::iota(axes.begin(), axes.end(), start);
-  return axes;
-}
-
 /// For a convolution whose filters each read one channel, the image with a channel for each filter.
 Value channel_for_each_filter(const Convolution& conv) {
   Shape spread = conv.image.shape();
@@ -64,7 +57,8 @@ Value as_depthwise(const Convolution& conv) {
   taps[0] = conv.filters();
   taps.insert(taps.end(), conv.window.taps.begin(), conv.window.taps.end());
   const Value products = widened(patches) * widened(reshape(conv.weights, taps));
-  return reshape(sum(products, axis_range(conv.spatial() + 2, conv.spatial())), conv.shape());
+  return reshape(sum(products, axis_range(conv.spatial() + 2, 2 * conv.spatial() + 2)),
+                 conv.shape());
 }
 
 /// A matrix of patches for each group, times that group's filters.
@@ -73,7 +67,7 @@ Value as_matmul(const Convolution& conv) {
   const Dim pixels = conv.image.size(0) * count_of(conv.window.sizes);
   const Dim taps = count_of(conv.window.taps);
   const int64_t filters = conv.filters() / conv.groups;
-  Axes order = axis_range(1, 2 * spatial + 2);
+  Axes order = axis_range(1, 2 * spatial + 3);
   order.front() = 0;
   order.back() = 1;
   Value patches = transpose(unfold(conv.image, conv.window, conv.zero()), order);

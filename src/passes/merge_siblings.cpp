@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <unordered_map>
 
 #include "base/fail.hpp"
@@ -18,10 +19,9 @@ namespace {
 using Chain = Values;
 
 std::vector<size_t> axes_other_than(size_t kept, size_t rank) {
-  std::vector<size_t> axes;
-  for (size_t axis = 0; axis < rank; ++axis) {
-    if (axis != kept) axes.push_back(axis);
-  }
+  std::vector<size_t> axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::erase(axes, kept);
   return axes;
 }
 

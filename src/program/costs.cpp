@@ -170,10 +170,8 @@ const char* kind_of(const Step& step) {
 
 std::string summary_of(std::span<const std::string> origins) {
   constexpr size_t kShown = 3;
-  std::string text;
-  for (size_t at = 0; at < std::min(origins.size(), kShown); ++at) {
-    text += (at > 0 ? ", " : "") + origins[at];
-  }
+  std::string text =
+      fmt::to_string(fmt::join(origins.first(std::min(origins.size(), kShown)), ", "));
   if (origins.size() > kShown) text += fmt::format(" and {} more", origins.size() - kShown);
   return text;
 }

@@ -13,19 +13,13 @@ std::string text_of(const View& view) {
 
 std::string text_of(const Instruction& instruction) {
   using Kind = Instruction::Kind;
-  std::string text;
-  switch (instruction.kind) {
-    case Kind::Literal: text = fmt::format("{:#x}", instruction.bits); break;
-    case Kind::Index: text = instruction.index.str(); break;
-    case Kind::Load:
-      text = fmt::format("b{}[{}]", instruction.buffer, instruction.index.str());
-      break;
-    case Kind::Product: text = "product"; break;
-    case Kind::Map: text = ir::facts_of(instruction.op).function; break;
-    case Kind::Reduce:
-      text = fmt::format("reduce {}", ir::facts_of(instruction.op).function);
-      break;
-  }
+  std::string text(ir::facts_of(instruction.op).function);
+  if (instruction.kind == Kind::Reduce) text = "reduce " + text;
+  if (instruction.kind == Kind::Product) text = "product";
+  if (instruction.kind == Kind::Literal) text = fmt::format("{:#x}", instruction.bits);
+  if (instruction.kind == Kind::Index) text = instruction.index.str();
+  if (instruction.kind == Kind::Load)
+    text = fmt::format("b{}[{}]", instruction.buffer, instruction.index.str());
   for (const size_t operand : instruction.operands) text += fmt::format(" v{}", operand);
   return text;
 }

@@ -1,6 +1,5 @@
 #include "python/batches.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 #include "python/arrays.hpp"

@@ -1,7 +1,6 @@
 // A model on one device.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "runtime/device.hpp"

@@ -6,7 +6,6 @@
 
 #include <map>
 #include <mutex>
-#include <vector>
 
 #include "runtime/engine.hpp"
 

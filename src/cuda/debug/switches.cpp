@@ -1,19 +1,14 @@
 #include "cuda/debug/switches.hpp"
 
 #include <charconv>
-#include <cstdlib>
 #include <sstream>
 
 #include <map>
+#include "base/environment.hpp"
 #include "base/fail.hpp"
 
 namespace hotloop::cuda {
 namespace {
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 std::optional<size_t> variant_in(std::string_view word) {
   constexpr std::string_view kPrefix = "variant=";
@@ -23,7 +18,7 @@ std::optional<size_t> variant_in(std::string_view word) {
   return error == std::errc() && end == word.end() ? std::optional(variant) : std::nullopt;
 }
 
-void apply(const std::string& word, Switches& switches) {
+void apply_word(const std::string& word, Switches& switches) {
   // A word that starts with "no-" clears its flag, and any other sets it.
   const std::map<std::string, bool*> flags = {{"sync", &switches.sync},
                                               {"guard", &switches.guard},
@@ -52,11 +47,10 @@ void apply(const std::string& word, Switches& switches) {
 
 Switches Switches::from_environment() {
   Switches switches;
-  const std::string portable = variable("HOTLOOP_PORTABLE");
-  switches.portable = !portable.empty() && portable != "0";
-  switches.profile_file = variable("HOTLOOP_PROFILE");
-  std::istringstream words(variable("HOTLOOP_CUDA"));
-  for (std::string word; std::getline(words, word, ',');) apply(word, switches);
+  switches.portable = is_switched_on("HOTLOOP_PORTABLE");
+  switches.profile_file = environment("HOTLOOP_PROFILE");
+  std::istringstream words(environment("HOTLOOP_CUDA"));
+  for (std::string word; std::getline(words, word, ',');) apply_word(word, switches);
   return switches;
 }
 

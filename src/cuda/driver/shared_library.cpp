@@ -4,11 +4,11 @@
 #include <link.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <sstream>
 #include <vector>
 
+#include "base/environment.hpp"
 #include "base/fail.hpp"
 
 namespace hotloop::cuda {
@@ -21,8 +21,7 @@ void append(std::vector<fs::path>& folders, const std::vector<fs::path>& more) {
 }
 
 std::vector<fs::path> folders_named_by(const char* variable) {
-  const char* value = std::getenv(variable);
-  std::istringstream list(value != nullptr ? value : "");
+  std::istringstream list(environment(variable));
   std::vector<fs::path> folders;
   for (std::string folder; std::getline(list, folder, ':');) {
     if (folder.starts_with('/')) folders.emplace_back(folder);

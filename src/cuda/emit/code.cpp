@@ -1,6 +1,5 @@
 #include "cuda/emit/code.hpp"
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>

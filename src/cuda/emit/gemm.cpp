@@ -75,8 +75,7 @@ class Gemm final : public StepKernels {
 
   GemmSizes sizes(Symbols symbols) const {
     return {ir::count_at(shape_.batch, {symbols}), shape_.rows().evaluate({symbols}),
-            shape_.columns().evaluate({symbols}), shape_.steps.evaluate({symbols}),
-            shape_.conv != nullptr};
+            shape_.columns().evaluate({symbols}), shape_.steps.evaluate({symbols})};
   }
 
   bool suits_wgmma(Symbols symbols) const {

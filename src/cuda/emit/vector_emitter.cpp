@@ -18,12 +18,6 @@ namespace {
 /// Beyond any axis of a kernel.
 constexpr size_t kLaneAxis = 1000;
 
-std::string joined(const Lanes& names) {
-  std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
-  return text;
-}
-
 }  // namespace
 
 std::string literal(ir::Scalar value) {
@@ -112,7 +106,8 @@ std::string VectorEmitter::apply(const Instruction& instruction, int lane) {
   if (instruction.op == ScalarOp::Cast || instruction.op == ScalarOp::Bitcast)
     dtype = instruction.dtype;
   if (instruction.op == ScalarOp::CheckIndex) operands.push_back(code_.fault());
-  return code_.name(type_name(instruction.dtype), call(instruction.op, dtype, joined(operands)));
+  return code_.name(type_name(instruction.dtype),
+                    call(instruction.op, dtype, fmt::to_string(fmt::join(operands, ", "))));
 }
 
 const Lanes& VectorEmitter::value(size_t position) {
@@ -141,7 +136,7 @@ void VectorEmitter::store(const Store& store) {
   const Dim offset = store.offset.substitute(axes_);
   if (is_packed(offset)) {
     code_.line(fmt::format("store_pack<{}>({} + {}, {{{{{}}}}});", lanes_, pointer,
-                           code_.index(at_lane(offset, 0)), joined(lanes)));
+                           code_.index(at_lane(offset, 0)), fmt::join(lanes, ", ")));
     return;
   }
   for (int lane = 0; lane < (offset.mentions(AtomKind::Axis, kLaneAxis) ? lanes_ : 1); ++lane) {

@@ -1,9 +1,8 @@
 #include "cuda/jit/jit.hpp"
 
-#include <thread>
-
 #include "base/dump.hpp"
 #include "base/fail.hpp"
+#include "base/share_out.hpp"
 #include "cpu/threads.hpp"
 #include "cuda/jit/tensor_map.hpp"
 
@@ -47,29 +46,19 @@ std::shared_ptr<Function> Jit::build(const Source& source) const {
 }
 
 void Jit::build_all(const std::map<Digest, const Source*>& sources) {
-  auto next = sources.begin();
+  const std::vector<std::pair<Digest, const Source*>> listed(sources.begin(), sources.end());
   std::mutex progress;
   std::exception_ptr failure;
-  const auto work = [&] {
-    for (std::unique_lock lock(progress); next != sources.end();) {
-      const auto [digest, source] = *next++;
-      lock.unlock();
-      try {
-        auto function = build(*source);
-        lock.lock();
-        functions_[digest] = std::move(function);
-      } catch (...) {
-        if (!lock) lock.lock();
-        failure = std::current_exception();
-      }
+  share_out(listed.size(), cpu::usable_cores(), [&](size_t next) {
+    try {
+      auto function = build(*listed[next].second);
+      const std::lock_guard lock(progress);
+      functions_[listed[next].first] = std::move(function);
+    } catch (...) {
+      const std::lock_guard lock(progress);
+      failure = std::current_exception();
     }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min(sources.size(), cpu::usable_cores()))
-      helpers.emplace_back(work);
-    work();
-  }
+  });
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -5,7 +5,6 @@
 #include <memory>
 #include <mutex>
 #include <span>
-#include <string>
 
 #include "cuda/jit/disk_cache.hpp"
 #include "cuda/jit/nvrtc.hpp"

@@ -1,4 +1,4 @@
-// Works around a fault in the instruction scheduling of CUDA 13.0's compiler.
+// Works around a fault in the instruction scheduling of NVRTC.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +8,10 @@
 
 namespace hotloop::cuda {
 
-/// Whether this NVRTC, by its major and minor version, has the fault, in code that can be patched.
+/// Whether this NVRTC, by its major and minor version, writes such code for a card whose
+/// instructions can be patched. Every release up to 13.5 does.
 constexpr bool has_short_stalls(std::pair<int, int> nvrtc, int architecture) {
-  return nvrtc < std::pair(99, 0) && architecture <= 90;
+  return nvrtc.first <= 13 && architecture <= 90;
 }
 
 /// A machine instruction of sm_75 to sm_90.

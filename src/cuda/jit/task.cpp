@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <array>
-
 namespace hotloop::cuda {
 
 std::string str(const Launch& launch) {

@@ -1,5 +1,6 @@
 #include "cuda/jit/tensor_map.hpp"
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <cstring>
 
@@ -13,13 +14,10 @@ constexpr size_t kMostAxes = 5;
 constexpr CUtensorMapL2promotion kPromotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
 
 CUtensorMapDataType element_type_of(DType dtype) {
-  switch (dtype) {
-    case DType::Float32: return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
-    case DType::Float16: return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
-    default:
-      ensure(dtype == DType::BFloat16, "a tensor map holds floats of 16 or 32 bits");
-      return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
-  }
+  if (dtype == DType::Float32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  if (dtype == DType::Float16) return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+  ensure(dtype == DType::BFloat16, "a tensor map holds floats of 16 or 32 bits");
+  return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
 }
 
 /// Drivers up to CUDA 13.1 set a flag that lets TMA touch memory beyond a tensor of
@@ -30,12 +28,6 @@ void mend_small_map(const TensorMap& map, CUtensorMap& encoded) {
     bytes += (map.sizes[axis] - 1) * map.byte_strides[axis - 1];
   }
   if (driver().version <= 13010 && bytes < 128 << 10) encoded.opaque[1] &= ~(uint64_t{1} << 21);
-}
-
-std::string list_of(const auto& numbers) {
-  std::string text;
-  for (const auto number : numbers) text += fmt::format("{}{}", text.empty() ? "" : ", ", number);
-  return text;
 }
 
 CUresult encode(const TensorMap& map, CUtensorMap& encoded) {
@@ -71,12 +63,12 @@ void encode_tensor_maps(Launch& launch) {
            "a tensor map has an aligned place among the arguments");
     CUtensorMap encoded{};
     if (const CUresult status = encode(map, encoded)) {
-      throw_status(status, fmt::format("encoding a tensor map for {} (address {:#x}; sizes {}; "
-                                       "strides {}; box {}; corners {} and {})",
-                                       launch.source->name, map.address, list_of(map.sizes),
-                                       list_of(map.byte_strides), list_of(map.box),
-                                       list_of(map.lower_corner), list_of(map.upper_corner))
-                               .c_str());
+      throw_status(status,
+                   fmt::format("encoding a tensor map for {} (address {:#x}; sizes {}; "
+                               "strides {}; box {}; corners {} and {})",
+                               launch.source->name, map.address, map.sizes, map.byte_strides,
+                               map.box, map.lower_corner, map.upper_corner)
+                       .c_str());
     }
     mend_small_map(map, encoded);
     std::memcpy(launch.arguments.data() + map.argument_offset, &encoded, sizeof(encoded));

@@ -64,13 +64,6 @@ inline void send(int rank, float* to, Barrier* barrier, float a, float b, float 
       : "memory");
 }
 
-inline void send(int rank, float* to, Barrier* barrier, float value) {
-  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(
-                   address_in_block(to, rank)),
-               "r"(address_in_block(barrier, rank)), "f"(value)
-               : "memory");
-}
-
 inline void prefetch_map(const TensorMap* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }

@@ -6,6 +6,7 @@
 #include <cublasLt.h>
 
 #include "cuda/library/handle.hpp"
+#include "hotloop/tensor.hpp"
 
 namespace hotloop::cuda {
 

@@ -4,8 +4,6 @@
 #if __has_include(<cudnn.h>)
 #include <cudnn.h>
 
-#include <utility>
-
 #include "cuda/library/handle.hpp"
 
 namespace hotloop::cuda {

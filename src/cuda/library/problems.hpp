@@ -2,9 +2,9 @@
 #pragma once
 
 #include <optional>
-#include <span>
 
 #include "cuda/library/libraries.hpp"
+#include "hotloop/options.hpp"
 #include "ir/shape.hpp"
 #include "program/program.hpp"
 

@@ -1,6 +1,5 @@
 #include "cuda/replay/ports.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 #include "base/fail.hpp"

@@ -1,10 +1,10 @@
 #include "cuda/tune/trial_run.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <fstream>
 
 #include "base/median.hpp"
+#include "base/stopwatch.hpp"
 #include "cuda/replay/graph.hpp"
 
 namespace hotloop::cuda {
@@ -54,13 +54,12 @@ double TrialRun::time(std::span<const Task> tasks, Arrangement arrangement, size
 }
 
 double TrialRun::latency(std::span<const Task> tasks, Arrangement arrangement, size_t runs) const {
-  using Clock = std::chrono::steady_clock;
   const Graph graph(tasks, arrangement, runtime_.capabilities, context_.stream());
   const auto call = [&] {
-    const auto start = Clock::now();
+    const Stopwatch watch;
     graph.launch(context_.stream());
     context_.wait();
-    return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+    return 1e6 * watch.seconds();
   };
   call();
   std::vector<double> microseconds(std::clamp<size_t>(runs, 1, kMostRuns));

@@ -1,13 +1,13 @@
 #include "cuda/tune/tune.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <map>
 #include <set>
 
 #include "base/fail.hpp"
 #include "base/interrupt.hpp"
+#include "base/stopwatch.hpp"
 #include "cpu/threads.hpp"
 #include "cuda/tune/choices.hpp"
 #include "cuda/tune/result_check.hpp"
@@ -104,9 +104,7 @@ class Tuner {
   }
 
  private:
-  double seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
+  double seconds() const { return watch_.seconds(); }
 
   void announce(std::string_view stage, size_t done, size_t all) const {
     allow_interrupt();
@@ -282,7 +280,7 @@ class Tuner {
         after_heats, time_graph(), with_first_variants, branches, overlap, carveout));
   }
 
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Stopwatch watch_;
   const CompiledProgram& program_;
   Runtime& runtime_;
   Symbols symbols_;

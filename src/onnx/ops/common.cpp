@@ -1,7 +1,6 @@
 #include "onnx/ops/common.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace hotloop::onnx {
 
@@ -35,12 +34,6 @@ Axes listed_axes(const Context& node, size_t index, size_t rank) {
     require(std::ranges::count(axes, axis) == 0, "axis {} is listed twice", axis);
     axes.push_back(axis);
   }
-  return axes;
-}
-
-Axes axis_range(size_t first, size_t end) {
-  Axes axes(std::max(first, end) - first);
-  std::iota(axes.begin(), axes.end(), static_cast<int64_t>(first));
   return axes;
 }
 

@@ -16,6 +16,7 @@
 namespace hotloop::onnx {
 
 using ir::Axes;
+using ir::axis_range;
 using ir::Dim;
 using ir::Operand;
 using ir::ScalarOp;
@@ -47,9 +48,6 @@ Shape attribute_or_input(const Context& node, std::string_view name, size_t inde
 Axes listed_axes(const Context& node, size_t index, size_t rank);
 
 // Sizes and axes.
-
-/// The axes in [first, end).
-Axes axis_range(size_t first, size_t end);
 
 Shape head(const Shape& shape, size_t end);
 Shape tail(const Shape& shape, size_t first);

@@ -1,5 +1,4 @@
 // Convolutions and their transposes.
-#include <algorithm>
 
 #include "onnx/ops/activation.hpp"
 #include "onnx/ops/families.hpp"

@@ -1,68 +1,22 @@
 // The families of operators. Each is a file in this folder that holds its builders and their table.
 #pragma once
 
-#include <vector>
-
 #include "onnx/registry.hpp"
 
 namespace hotloop::onnx {
 
-Family activation_operators();
-Family attention_operators();
-Family control_flow_operators();
-Family convolution_operators();
-Family data_dependent_operators();
-Family einsum_operators();
-Family elementwise_operators();
-Family generator_operators();
-Family indexing_operators();
-Family layout_operators();
-Family loss_operators();
-Family matrix_operators();
-Family microsoft_attention_operators();
-Family normalization_operators();
-Family packing_operators();
-Family pooling_operators();
-Family quantization_operators();
-Family quantized_operators();
-Family random_operators();
-Family recurrent_operators();
-Family reduction_operators();
-Family resize_operators();
-Family sampling_operators();
-Family sequence_operators();
-Family signal_operators();
-Family slicing_operators();
+// clang-format off
+#define HOTLOOP_FAMILIES(X) \
+  X(activation) X(attention) X(control_flow) X(convolution) X(data_dependent) \
+  X(einsum) X(elementwise) X(generator) X(indexing) X(layout) \
+  X(loss) X(matrix) X(microsoft_attention) X(normalization) X(packing) \
+  X(pooling) X(quantization) X(quantized) X(random) X(recurrent) \
+  X(reduction) X(resize) X(sampling) X(sequence) X(signal) \
+  X(slicing)
+// clang-format on
 
-inline std::vector<Family> families() {
-  return {
-      activation_operators(),
-      attention_operators(),
-      control_flow_operators(),
-      convolution_operators(),
-      data_dependent_operators(),
-      einsum_operators(),
-      elementwise_operators(),
-      generator_operators(),
-      indexing_operators(),
-      layout_operators(),
-      loss_operators(),
-      matrix_operators(),
-      microsoft_attention_operators(),
-      normalization_operators(),
-      packing_operators(),
-      pooling_operators(),
-      quantization_operators(),
-      quantized_operators(),
-      random_operators(),
-      recurrent_operators(),
-      reduction_operators(),
-      resize_operators(),
-      sampling_operators(),
-      sequence_operators(),
-      signal_operators(),
-      slicing_operators(),
-  };
-}
+#define HOTLOOP_DECLARE_FAMILY(name) Family name##_operators();
+HOTLOOP_FAMILIES(HOTLOOP_DECLARE_FAMILY)
+#undef HOTLOOP_DECLARE_FAMILY
 
 }  // namespace hotloop::onnx

@@ -1,7 +1,6 @@
 // Reading a tensor between its elements, as weighted sums of the elements around.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "onnx/ops/common.hpp"

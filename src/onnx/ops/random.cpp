@@ -1,6 +1,5 @@
 // Random operators. Each element is a hash of its position, so drawing is pointwise and fuses.
 #include <bit>
-#include <cmath>
 #include <numbers>
 
 #include "onnx/ops/common.hpp"

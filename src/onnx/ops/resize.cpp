@@ -1,5 +1,4 @@
 // Resize and Upsample. Source positions are ratios of integers, so that rounding them is exact.
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>

@@ -1,7 +1,6 @@
 #include "program/lowering/inliner.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/hash.hpp"
 #include "ir/build.hpp"
@@ -140,8 +139,7 @@ size_t Inliner::selected_part(const Value& x, Shape coordinates) {
 // Axes that the first reader holds fixed, such as a depthwise filter's taps, become the slowest.
 void Inliner::place_constant(const Value& x, const Shape& coordinates) {
   if (stock_.placements.contains(x)) return;
-  std::vector<size_t> order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<size_t> order = row_major(x.rank());
   std::stable_partition(order.begin(), order.end(),
                         [&](size_t axis) { return !coordinates[axis].is_indexed(); });
   Storage storage{

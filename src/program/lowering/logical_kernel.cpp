@@ -12,6 +12,12 @@ namespace hotloop::lowering {
 
 using namespace ir;
 
+std::vector<size_t> row_major(size_t rank) {
+  std::vector<size_t> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
 void Storage::lay_out(std::vector<size_t> axes, int64_t pitch) {
   order = std::move(axes);
   strides.assign(shape.size(), 0);
@@ -123,8 +129,7 @@ std::vector<size_t> order_by_stride(const Dim& offset, const Shape& domain) {
     }
     point[axis] = 0;
   }
-  std::vector<size_t> order(domain.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<size_t> order = row_major(domain.size());
   std::ranges::stable_sort(order, std::greater(), [&](size_t axis) { return distances[axis]; });
   return order;
 }

@@ -12,6 +12,9 @@
 
 namespace hotloop::lowering {
 
+/// The axes of a tensor in their own order.
+std::vector<size_t> row_major(size_t rank);
+
 /// A buffer, seen as a strided tensor. Its id is that of the buffer.
 struct Storage {
   Buffer::Kind kind;

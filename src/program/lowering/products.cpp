@@ -12,15 +12,11 @@ namespace {
 
 constexpr int64_t kMostPaddingBytes = 1 << 20;
 
-template <class T>
-std::vector<T> permuted(const std::vector<T>& list, const std::vector<size_t>& order) {
-  std::vector<T> result;
-  result.reserve(order.size());
+Shape permuted(const Shape& list, const std::vector<size_t>& order) {
+  Shape result;
   for (const size_t axis : order) result.push_back(list[axis]);
   return result;
 }
-
-Shape batch_of(const Value& x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
 /// Of a constant shape, with its axes in this order.
 int64_t rows_of(Shape shape, const std::vector<size_t>& order) {

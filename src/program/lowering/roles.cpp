@@ -2,16 +2,14 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "base/hash.hpp"
 #include "ir/match.hpp"
+#include "program/lowering/logical_kernel.hpp"
 
 namespace hotloop::lowering {
 
 using namespace ir;
-using is_map;
-using is_view;
 
 namespace {
 
@@ -93,8 +91,7 @@ std::vector<size_t> channels_last(const Value& image, const Value& source) {
     }
     return -1;
   };
-  std::vector<size_t> order(source.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<size_t> order = row_major(source.rank());
   std::ranges::stable_sort(order, {}, speed);
   return order;
 }

@@ -1,7 +1,6 @@
 #include "program/lowering/scheduler.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "program/lowering/merge.hpp"
 
@@ -34,12 +33,6 @@ void note_origins(Step& step, const Value& cause, const Roles& roles) {
 }
 
 }  // namespace
-
-std::vector<size_t> row_major(size_t rank) {
-  std::vector<size_t> order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
 
 LogicalKernel Scheduler::read(const Value& x) {
   LogicalKernel logical;

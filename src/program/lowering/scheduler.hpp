@@ -63,6 +63,4 @@ class Scheduler {
   std::vector<List> lists_;
 };
 
-std::vector<size_t> row_major(size_t rank);
-
 }  // namespace hotloop::lowering

@@ -1,11 +1,10 @@
 #include "runtime/batching/batcher.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
-#include <future>
 
 #include "base/fail.hpp"
+#include "base/share_out.hpp"
 #include "ir/rows.hpp"
 #include "ir/shape.hpp"
 #include "runtime/feed.hpp"
@@ -85,27 +84,6 @@ bool prove(const onnx::Plan& plan, const NamedTensors& single, size_t count) {
          ir::has_independent_rows(segment.graph);
 }
 
-/// Calls `work` with each of the `items`, on `width` threads of which this is one.
-void share_out(std::span<const size_t> items, size_t width,
-               const std::function<void(size_t)>& work) {
-  std::atomic<size_t> next = 0;
-  const auto serve = [&] {
-    try {
-      for (size_t taken = next++; taken < items.size(); taken = next++) work(items[taken]);
-    } catch (...) {
-      next = items.size();
-      throw;
-    }
-  };
-  // A thread costs about as much as a small call, so each must have a few to make.
-  std::vector<std::future<void>> others;
-  while (others.size() + 1 < std::min(width, items.size() / 4)) {
-    others.push_back(std::async(std::launch::async, serve));
-  }
-  serve();
-  for (std::future<void>& other : others) other.get();
-}
-
 }  // namespace
 
 bool Batcher::may_merge(const NamedTensors& single, size_t count) {
@@ -154,9 +132,10 @@ std::vector<NamedTensors> Batcher::run_many(std::span<const NamedTensors> feeds,
       }
     }
   }
-  // Random numbers are drawn in the order of the calls.
-  share_out(lone, plan_.entropy == onnx::kNoSlot ? width : 1,
-            [&](size_t member) { results[member] = run(feeds[member]); });
+  // Random numbers are drawn in the order of the calls. A thread costs about as much as a small
+  // call, so each must have a few to make.
+  share_out(lone.size(), plan_.entropy == onnx::kNoSlot ? std::min(width, lone.size() / 4) : 1,
+            [&](size_t next) { results[lone[next]] = run(feeds[lone[next]]); });
   return results;
 }
 

@@ -1,4 +1,5 @@
 #include "runtime/segments/frame.hpp"
+#include "base/fail.hpp"
 
 #include <algorithm>
 
@@ -12,6 +13,7 @@ bool can_stack(std::span<const Tensor> list) {
 }
 
 Tensor stack_on_host(std::span<const Tensor> list) {
+  ensure(!list.empty(), "there is something to stack");
   std::vector<int64_t> shape = list[0].shape();
   shape.insert(shape.begin(), std::ssize(list));
   Tensor result = Tensor::empty(list[0].dtype(), std::move(shape));

@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "ir/build.hpp"
 #include "ir/shape.hpp"
 #include "onnx/importer.hpp"
 #include "runtime/segments/segment.hpp"

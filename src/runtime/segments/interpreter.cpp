@@ -26,25 +26,14 @@ const Tensor& tensor_in(const Held& held) {
 
 Tensor computed(const ir::Value& x) { return ir::evaluate(ir::Values{x}).front(); }
 
-/// A scan output, gathered on the host, since every iteration waits for the device anyway.
-class Stack {
- public:
-  void push(const Tensor& part) {
-    if (!parts_.empty() && !can_stack(std::array{parts_[0], part})) {
-      fail<ModelError>("a scan output is {} in one iteration and {} in another",
-                       onnx::describe(parts_[0]), onnx::describe(part));
-    }
-    parts_.push_back(part);
+/// Adds to a scan output. That is gathered on the host, since every iteration waits for the device.
+void push(std::vector<Tensor>& stack, const Tensor& part) {
+  if (!stack.empty() && !can_stack(std::array{stack[0], part})) {
+    fail<ModelError>("a scan output is {} in one iteration and {} in another",
+                     onnx::describe(stack[0]), onnx::describe(part));
   }
-
-  Tensor stacked() const {
-    ensure(!parts_.empty(), "a loop on the host runs at least once");
-    return stack_on_host(parts_);
-  }
-
- private:
-  std::vector<Tensor> parts_;
-};
+  stack.push_back(part);
+}
 
 /// A state as the next iteration gets it. An axis that changes stops being a constant, so that a
 /// state that grows costs one more compilation and not one for each size.
@@ -143,7 +132,7 @@ Helds Interpreter::run_flow(const onnx::LoopFlow& flow, Slots slots) {
 
   Helds inputs = {{}, scalar(1, DType::Bool)};
   for (size_t i = 0; i < states; ++i) inputs.push_back(frame_[slots[2 + i]]);
-  std::vector<Stack> stacks(body.outputs.size() - 1 - states);
+  std::vector<std::vector<Tensor>> stacks(body.outputs.size() - 1 - states);
   bool goes_on = true;
   for (int64_t iteration = 0; iteration < most && goes_on; ++iteration) {
     inputs[0] = scalar(iteration, DType::Int64);
@@ -152,10 +141,11 @@ Helds Interpreter::run_flow(const onnx::LoopFlow& flow, Slots slots) {
     for (size_t i = 0; i < states; ++i) {
       inputs[2 + i] = next_state(inputs[2 + i], std::move(outputs[1 + i]));
     }
-    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(host_tensor(outputs[1 + states + i]));
+    for (size_t i = 0; i < stacks.size(); ++i)
+      push(stacks[i], host_tensor(outputs[1 + states + i]));
   }
   inputs.erase(inputs.begin(), inputs.begin() + 2);
-  for (const Stack& stack : stacks) inputs.push_back({stack.stacked()});
+  for (const auto& stack : stacks) inputs.push_back({stack_on_host(stack)});
   return inputs;
 }
 
@@ -174,18 +164,18 @@ Helds Interpreter::run_flow(const onnx::ScanFlow& flow, Slots slots) {
     fail<UnsupportedError>("node \"{}\": a Scan whose shapes depend on data cannot be empty",
                            stopped_at_->name);
   }
-  std::vector<Stack> stacks(body.outputs.size() - states);
+  std::vector<std::vector<Tensor>> stacks(body.outputs.size() - states);
   for (int64_t iteration = 0; iteration < length; ++iteration) {
     for (size_t i = 0; i < scanned.size(); ++i) {
       inputs[states + i] = {computed(take(scanned[i], 0, iteration))};
     }
     Helds outputs = run_body(body, inputs);
     for (size_t i = 0; i < states; ++i) inputs[i] = next_state(inputs[i], std::move(outputs[i]));
-    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(host_tensor(outputs[states + i]));
+    for (size_t i = 0; i < stacks.size(); ++i) push(stacks[i], host_tensor(outputs[states + i]));
   }
   inputs.resize(states);
   for (size_t i = 0; i < stacks.size(); ++i) {
-    inputs.push_back({computed(layout.arrange_output(i, ir::constant(stacks[i].stacked())))});
+    inputs.push_back({computed(layout.arrange_output(i, ir::constant(stack_on_host(stacks[i]))))});
   }
   return inputs;
 }

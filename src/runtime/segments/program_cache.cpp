@@ -1,7 +1,6 @@
 #include "runtime/segments/program_cache.hpp"
 
 #include <set>
-#include <utility>
 
 #include "base/fail.hpp"
 #include "base/trace.hpp"

@@ -28,10 +28,6 @@ inline void send(int rank, float* to, Barrier* barrier, float a, float b, float 
   simulator::send(rank, to, barrier, values, sizeof(values));
 }
 
-inline void send(int rank, float* to, Barrier* barrier, float value) {
-  simulator::send(rank, to, barrier, &value, sizeof(value));
-}
-
 inline void prefetch_map(const TensorMap* /*map*/) {}
 inline void prefetch_box(const TensorMap* /*map*/, int /*c0*/, int /*c1*/, int /*c2*/, int /*c3*/) {
 }

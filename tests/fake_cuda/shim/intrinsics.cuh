@@ -54,7 +54,6 @@ inline unsigned multiply_high(unsigned a, unsigned b) {
 
 inline float flush_to_zero(float x) { return fabsf(x) < 0x1p-126F ? copysignf(0, x) : x; }
 inline float fast_exp2(float x) { return flush_to_zero(exp2f(x)); }
-inline float fast_reciprocal(float x) { return flush_to_zero(1 / flush_to_zero(x)); }
 
 inline void prefetch_line(const void* /*global*/) {}
 

@@ -1,9 +1,9 @@
-// Wall-clock time for the command's reports.
+// Wall-clock time since a start.
 #pragma once
 
 #include <chrono>
 
-namespace hotloop::cli {
+namespace hotloop {
 
 class Stopwatch {
  public:
@@ -14,4 +14,4 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-}  // namespace hotloop::cli
+}  // namespace hotloop
