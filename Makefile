@@ -64,6 +64,7 @@ ort: install ## Build libonnxruntime.so, ONNX Runtime's C ABI, in build/venv/lib
 	cmake --build $(BUILD) --target hotloop_ort
 
 test-abi: ort $(VENV)/test.installed | $(ORT_PREFIX) ## Run C++ and C# programs on it and on ONNX Runtime
+	@tools/install-packages mono-mcs
 	ORT_PREFIX=$(ORT_PREFIX) HOTLOOP_ORT_LIB=$(BUILD)/lib $(BIN)/pytest tests/abi
 
 $(ORT_PREFIX):
@@ -91,10 +92,14 @@ asan: clang ## Run the C++ tests on the CPU under AddressSanitizer and UBSan
 	cmake --build build/asan
 	ctest --test-dir build/asan --parallel $(JOBS) --output-on-failure --no-tests=error
 
-tsan: clang ## Run the tests of threads that share a session under ThreadSanitizer
-	cmake --preset tsan
-	cmake --build build/tsan --target runtime_test
+# The simulated GPU switches stacks, which ThreadSanitizer cannot follow, so the plain one serves.
+tsan: clang install ## Run the tests of threads under ThreadSanitizer, on the CPU and the simulated GPU
+	cmake --build $(BUILD) --target fake_cuda
+	$(CUDA_HINT) cmake --preset tsan
+	cmake --build build/tsan --target runtime_test cuda_test
 	build/tsan/tests/runtime_test
+	LD_LIBRARY_PATH=$(SIMULATOR) HOTLOOP_REQUIRE_GPU=1 build/tsan/tests/cuda_test \
+	  --gtest_filter='*Thread*:CopyTeam.*'
 
 fuzz: clang $(VENV)/test.installed ## Fuzz the model and .npy readers, for FUZZ_SECONDS each
 	cmake --preset fuzz

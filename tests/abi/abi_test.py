@@ -6,7 +6,6 @@ ORT_PREFIX holds ONNX Runtime's include/ and lib/, and HOTLOOP_ORT_LIB is the fo
 import json
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -91,7 +90,6 @@ def test_new_gpu_buffers_for_each_call_stay_on_the_replay_path(folder, monkeypat
     assert [event["name"] for event in json.loads(trace.read_text())].count("model_run") == 4096
 
 
-@pytest.mark.skipif(not shutil.which("mcs"), reason="no C# compiler; install mono-mcs")
 def test_a_csharp_program_prints_the_same(folder):
     subprocess.run(["mcs", HERE / "Program.cs", f"-out:{folder / 'program.exe'}"], check=True)
     assert [run(side, folder, "mono", "program.exe") for side in LIBRARIES] == ["321\n"] * 2

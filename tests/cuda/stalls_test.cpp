@@ -1,8 +1,11 @@
 #include "cuda/jit/stalls.hpp"
+#include "cuda/replay/runtime.hpp"
+#include "tests/cuda/fixture.hpp"
 
 #include <elf.h>
 #include <gtest/gtest.h>
 
+#include <fmt/format.h>
 #include <array>
 #include <cstring>
 #include <vector>
@@ -61,6 +64,82 @@ TEST(Stalls, OnlyTheCodeOfACubinIsChanged) {
   lengthen_stalls(cubin);
   image.text[0].high += 8 * kCycle;
   EXPECT_EQ(cubin, bytes());
+}
+
+/// Runs kernels whose source has no fault and no race: each thread adds up addresses that it chose
+/// with `inside ? address : nullptr`, and stores the total in a place of its own.
+class StallsOnAGpu : public test::OnGpu {
+ protected:
+  /// How many threads got a wrong total, over loops of several lengths.
+  int wrong_totals(bool stall_patch) {
+    Runtime runtime{Device::get(0), counters, {}};
+    const ContextScope scope(runtime.device.context());
+    Jit jit(runtime.device.context(), runtime.device.capabilities(false), counters, stall_patch);
+    const Allocation totals(Memory::Host, kThreads * sizeof(uint64_t), counters);
+    const ContextPool::Lease context = runtime.contexts.take();
+    int wrong = 0;
+    for (const int turns : {2, 3, 4, 6, 8, 12, 16}) {
+      for (const int count : {5, 40, 100}) {
+        Task task{{runtime_kernel("choose", {1, 1, 1}, kThreads,
+                                  Arguments{totals.address(), kBase, count})}};
+        task.launches[0].source = source(turns);
+        jit.load({&task, 1});
+        enqueue(task.launches[0], context->stream());
+        driver().cuStreamSynchronize(context->stream());
+        for (int thread = 0; thread < kThreads; ++thread) {
+          const uint64_t total = reinterpret_cast<const uint64_t*>(totals.data())[thread];
+          wrong += total != expected(thread, turns, count) ? 1 : 0;
+        }
+      }
+    }
+    return wrong;
+  }
+
+ private:
+  static constexpr int kThreads = 32;
+  static constexpr uint64_t kBase = 0x7000'0000'1000;
+
+  struct Arguments {
+    uint64_t totals;
+    uint64_t base;
+    int64_t count;
+  };
+
+  static std::shared_ptr<Source> source(int turns) {
+    return std::make_shared<Source>(Source{"choose", fmt::format(R"(
+      #include "prelude.cuh"
+      struct Arguments {{ unsigned long long* totals; const short* base; int count, unused; }};
+      HOTLOOP_KERNEL(choose, 32, 1) {{
+        await_inputs();
+        unsigned long long total = 0;
+        #pragma unroll
+        for (int turn = 0; turn < {}; ++turn) {{
+          const int line = threadIdx.x + turn * 32;
+          const short* from =
+              line < arguments.count ? arguments.base + line * arguments.count : nullptr;
+          total += from != nullptr ? (unsigned long long)(from + 8) : 1;
+        }}
+        arguments.totals[threadIdx.x] = total;
+      }})",
+                                                                 turns)});
+  }
+
+  static uint64_t expected(int thread, int turns, int count) {
+    uint64_t total = 0;
+    for (int64_t line = thread; line < int64_t{turns} * kThreads; line += kThreads) {
+      total += line < count ? kBase + sizeof(short) * (line * count + 8) : 1;
+    }
+    return total;
+  }
+};
+
+TEST_F(StallsOnAGpu, PatchedCodeIsRight) { EXPECT_EQ(wrong_totals(true), 0); }
+
+TEST_F(StallsOnAGpu, UnpatchedCodeIsWrong) {
+  if (test::from_the_fake<void()>("fake_cuda_observations") != nullptr) {
+    GTEST_SKIP() << "the simulated GPU runs no machine code";
+  }
+  EXPECT_GT(wrong_totals(false), 0) << "this compiler may not need the patch: see has_short_stalls";
 }
 
 }  // namespace

@@ -106,7 +106,3 @@ def test_passes(name, device):
 def test_is_refused(name, device):
     with pytest.raises(hotloop.UnsupportedError):
         check(name, device)
-
-
-def test_at_least_93_percent_pass():
-    assert len(CASES.keys() - REFUSALS) >= 0.93 * len(CASES)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 from collections import Counter
 
 import pytest
@@ -55,6 +56,14 @@ def no_gpu():
     """For tests of what happens on a machine without one."""
     if not reason_for_no_gpu():
         pytest.skip("this machine has a GPU")
+
+
+@pytest.fixture
+def browser():
+    """HOTLOOP_REQUIRE_BROWSER=1 makes a missing Chromium a failure."""
+    if not shutil.which("chromium"):
+        stop = pytest.fail if os.environ.get("HOTLOOP_REQUIRE_BROWSER") else pytest.skip
+        stop("no browser; install chromium")
 
 
 def pytest_terminal_summary(terminalreporter):

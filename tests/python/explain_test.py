@@ -79,8 +79,7 @@ def test_explain_says_why_auto_chose_the_cpu(gpu):
     )
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="no browser; install chromium")
-def test_the_page_draws_sorts_and_keeps_names_as_text():
+def test_the_page_draws_sorts_and_keeps_names_as_text(browser):
     model = onnx.load("layer.onnx")
     model.graph.node[0].name = HOSTILE
     onnx.save(model, "hostile.onnx")

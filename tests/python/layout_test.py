@@ -7,7 +7,7 @@ import pytest
 
 SOURCES = Path(__file__).resolve().parents[2] / "src"
 
-# Each may include itself and those before it. "" stands for the files that lie directly in a folder.
+# Each may include itself and those before it. "" stands for the files directly in a folder.
 ORDERS = {
     "": [
         "base",

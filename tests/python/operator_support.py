@@ -82,20 +82,22 @@ def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30)
 
 
-def runners(path, device):
+def runners(path, device, precision="fp32"):
     """Functions from a feed to the outputs by name: hotloop's, and ONNX Runtime's."""
-    session = hotloop.Session(path, device=device, precision="fp32")
+    session = hotloop.Session(path, device=device, precision=precision)
     peer = onnxruntime_session(path)
     names = [output.name for output in peer.get_outputs()]
     return session.run, lambda feed: dict(zip(names, peer.run(None, feed), strict=True))
 
 
-def assert_matches_onnxruntime(ours, theirs, feed):
-    """Each output is within 1e-4. Where ONNX Runtime's own moves by more than that when the input
-    is nudged by 1e-6, as a quantised model's does, it is within five times that movement."""
+def assert_matches_onnxruntime(ours, theirs, feed, tolerance=1e-4, nudge=1e-6):
+    """Each output is within `tolerance`. Where ONNX Runtime's own moves by more than that when the
+    input is nudged, as a quantised model's does, it is within five times that movement."""
     rng = np.random.default_rng(0)
     nudged = {
-        name: (x * (1 + 1e-6 * normal(rng, *x.shape))).astype(x.dtype) if x.dtype.kind == "f" else x
+        name: (x * (1 + nudge * normal(rng, *x.shape))).astype(x.dtype)
+        if x.dtype.kind == "f"
+        else x
         for name, x in feed.items()
     }
     actual, expected, moved = ours(feed), theirs(feed), theirs(nudged)
@@ -103,5 +105,5 @@ def assert_matches_onnxruntime(ours, theirs, feed):
     for name, wanted in expected.items():
         assert (actual[name].dtype, actual[name].shape) == (wanted.dtype, wanted.shape), name
         movement = relative_error(moved[name], wanted)
-        limit = 5 * movement if movement > 1e-4 else 1e-4
+        limit = 5 * movement if movement > tolerance else tolerance
         assert relative_error(actual[name], wanted) <= limit, name

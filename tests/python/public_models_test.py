@@ -61,6 +61,16 @@ def test_matches_at_several_sizes(name, folder, device):
         assert_matches_onnxruntime(ours, theirs, make_feed(folder, name, rng, variant))
 
 
+@pytest.mark.parametrize("name", VARIANTS)
+def test_matches_at_the_default_precision(name, folder, gpu):
+    """TF32 keeps 11 bits of each factor, and a deep network gathers several such errors."""
+    ours, theirs = runners(folder / f"{name}.onnx", gpu, precision="tf32")
+    rng = np.random.default_rng(0)
+    for variant in [{}, *VARIANTS[name]]:
+        feed = make_feed(folder, name, rng, variant)
+        assert_matches_onnxruntime(ours, theirs, feed, tolerance=1e-2, nudge=2**-11)
+
+
 @pytest.mark.parametrize("name", STATES)
 def test_matches_over_100_steps(name, folder, device):
     rng = np.random.default_rng(0)
