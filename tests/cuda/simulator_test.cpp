@@ -20,7 +20,7 @@ class Simulator : public OnFakeGpu {
     const cuda::ContextScope scope(runtime.device.context());
     const cuda::Allocation data(Memory::Host, kThreads * sizeof(float), counters);
     cuda::Task task{{cuda::runtime_kernel("mistake", {1, 1, 1}, kThreads, data.address())}};
-    cuda::Launch& launch = task.launches[0].launch;
+    cuda::Launch& launch = task.launches[0];
     launch.shared_bytes = kThreads * sizeof(float);
     launch.source = std::make_shared<cuda::Source>(cuda::Source{"mistake", R"(
       #include "prelude.cuh"

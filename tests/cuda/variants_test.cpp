@@ -1,5 +1,6 @@
 // Tuning may pick any variant of a step, so each must be right.
 #include "cuda/driver/device.hpp"
+#include "cuda/emit/launch.hpp"
 #include "tests/cuda/fixture.hpp"
 
 namespace hotloop::test {
@@ -7,7 +8,7 @@ namespace {
 
 using namespace ir;
 
-class StepKernels : public OnGpu {
+class Variants : public OnGpu {
  protected:
   void check_each(const Model::Build& build) {
     Leaves leaves({});
