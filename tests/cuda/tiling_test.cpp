@@ -42,8 +42,9 @@ TEST(Tilings, LeaveRoomForOtherBranches) {
 
 TEST(Tilings, OfAnEmptyProductHaveATime) {
   const cuda::GemmSizes sizes{.batches = 1, .rows = 0, .columns = 64, .steps = 4};
-  for (const cuda::Tiling& tiling : cuda::best_tilings(true, sizes, {}, 1, 12)) {
-    EXPECT_TRUE(std::isfinite(cuda::cycles_of(tiling, sizes, {})));
+  const cuda::Capabilities card = cuda::capabilities_of(90, 132);
+  for (const cuda::Tiling& tiling : cuda::best_tilings(true, sizes, card, 1, 12)) {
+    EXPECT_TRUE(std::isfinite(cuda::cycles_of(tiling, sizes, card)));
   }
 }
 

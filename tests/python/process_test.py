@@ -154,10 +154,17 @@ def test_a_child_of_fork_can_submit(script):
     code = """
         session = load()
         feed = {"x": np.ones((2, 2), "f")}
-        session.submit(feed).result()
-        session._queue._lock.acquire()  # As if another thread were submitting.
+        serving, forked = threading.Event(), threading.Event()
+
+        def hold_up_the_server(future):
+            if threading.current_thread() is not threading.main_thread():
+                serving.set()
+                forked.wait()
+
+        while not serving.wait(0.01):
+            session.submit(feed).add_done_callback(hold_up_the_server)
         in_child(lambda: print(session.submit(feed).result()["y"].sum(), flush=True))
-        session._queue._lock.release()
+        forked.set()
     """
     assert script(PRODUCT, code) == "8.0"
 

@@ -15,7 +15,7 @@ LIMIT = "<float limit = {0}>"
 
 def extra_waits(text, feed, gpu):
     """Those of a warm call, beyond the one that ends every call."""
-    session = hotloop.Session(parse(text), device=gpu)
+    session = hotloop.Session(parse(text).SerializeToString(), device=gpu)
     session.run(feed)
     before = session.stats()["host_waits"]
     session.run(feed)
