@@ -21,6 +21,10 @@
 
 namespace hotloop {
 
+namespace onnx {
+struct Model;
+}
+
 /// An axis as the model declares it: unknown, fixed or named.
 using DeclaredSize = std::variant<std::monostate, int64_t, std::string>;
 
@@ -67,6 +71,9 @@ class Session {
 
   /// As above, from a copy of the bytes of an ONNX file.
   explicit Session(std::span<const std::byte> model, const Options& options = {});
+
+  /// For hotloop's own front ends, which put a model together in memory.
+  Session(const onnx::Model& model, const Options& options);
 
   /// Several models as one. `links` is empty, or has an entry for each model after the first. Where
   /// there is none, inputs take the earlier outputs of their names, or else those of the model

@@ -20,6 +20,12 @@ Session::Session(std::span<const std::byte> model, const Options& options) try
   runtime::rethrow_for_caller();
 }
 
+Session::Session(const onnx::Model& model, const Options& options) try
+    : state_(std::make_unique<State>(model, options)) {
+} catch (const std::exception&) {
+  runtime::rethrow_for_caller();
+}
+
 Session Session::chain(std::span<const ModelSource> models, const Options& options,
                        std::span<const Links> links) try {
   std::vector<onnx::Model> stages;
