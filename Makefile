@@ -56,7 +56,7 @@ test-gpu: ## Run the same tests, and fail if there is no GPU
 	HOTLOOP_REQUIRE_GPU=1 $(MAKE) test
 
 # These go in without their dependencies, which name a build of OpenCV that needs a desktop.
-test-libraries: install $(VENV)/test.installed $(VENV)/library-needs.installed ## Run libraries made for ONNX Runtime on both
+test-libraries: install $(VENV)/test.installed $(VENV)/library-needs.installed $(VENV)/converters.installed ## Run libraries made for ONNX Runtime on both
 	$(PIP) --no-deps --ignore-requires-python $$($(BIN)/python tools/requirements.py libraries)
 	$(BIN)/pytest tests/libraries
 

@@ -28,12 +28,21 @@ struct Model;
 /// An axis as the model declares it: unknown, fixed or named.
 using DeclaredSize = std::variant<std::monostate, int64_t, std::string>;
 
+using MapKey = std::variant<int64_t, std::string>;
+
 struct TensorInfo {
   std::string name;
   DType dtype;
   std::optional<std::vector<DeclaredSize>> shape;  ///< Absent when the rank is not declared.
   bool is_sequence = false;                        ///< A list of such tensors.
   bool is_optional = false;                        ///< It may be absent.
+
+  /// For an output of strings, such as class labels. Its elements are int64 positions in this list.
+  std::vector<std::string> strings = {};
+
+  /// For an output that is a list of maps, as ZipMap's is. It is a float32 matrix with a row for
+  /// each map, and these are the keys of its columns.
+  std::vector<MapKey> keys = {};
 };
 
 /// What a model's file says about it. A field that the file leaves out is empty.

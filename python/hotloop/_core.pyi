@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-_Description = tuple[str, np.dtype[Any], tuple[int | str | None, ...] | None, bool, bool]
+_Shape = tuple[int | str | None, ...] | None
+_Description = tuple[str, np.dtype[Any], _Shape, bool, bool, tuple[str, ...], tuple[int | str, ...]]
 
 version: str
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -29,6 +29,9 @@ class TensorInfo:
     """An input or output as the model declares it.
 
     Each axis of `shape` is a fixed size, a name, or None. `shape` is None if the rank is unknown.
+
+    An output of class labels that are strings has the dtype `object`, and `strings` lists what
+    it may hold. An output of ZipMap is a list with a dict for each row, and `keys` are their keys.
     """
 
     name: str
@@ -36,6 +39,16 @@ class TensorInfo:
     shape: tuple[int | str | None, ...] | None
     is_sequence: bool = False
     is_optional: bool = False
+    strings: tuple[str, ...] = ()
+    keys: tuple[int | str, ...] = ()
+
+
+def _decoded(info: TensorInfo, numbers: Any) -> Any:
+    """An output of strings or of dicts, from the numbers that stand for it on any device."""
+    array = numbers if isinstance(numbers, np.ndarray) else numbers.numpy()
+    if info.strings:
+        return np.array(info.strings, object)[array.ravel()].reshape(array.shape)
+    return [dict(zip(info.keys, row, strict=True)) for row in array.tolist()]
 
 
 @dataclass(frozen=True)
@@ -123,6 +136,7 @@ class Session:
         self._native = _core.Session.open(sources, self._links, *self._options)
         self._models = [model.absolute() if isinstance(model, Path) else model for model in models]
         self._queue = _core.RequestQueue()
+        self._encoded_outputs = [info for info in self.outputs if info.strings or info.keys]
 
     def __getstate__(self) -> tuple[dict[str, Any], list[bytes]]:
         """Takes the files' contents along, since another machine may not have the files."""
@@ -151,7 +165,8 @@ class Session:
     @property
     def outputs(self) -> list[TensorInfo]:
         """The outputs, in the model's order."""
-        return [TensorInfo(*fields) for fields in self._native.outputs()]
+        infos = [TensorInfo(*fields) for fields in self._native.outputs()]
+        return [replace(info, dtype=np.dtype(object)) if info.strings else info for info in infos]
 
     @property
     def metadata(self) -> Metadata:
@@ -175,15 +190,19 @@ class Session:
         directions a sequence is a list of arrays, and an absent optional is None.
 
         If any input is a GPU tensor, the results are `GpuArray`s. `output_device`, "cpu" or "cuda",
-        overrides that.
+        overrides that. Strings and dicts are always on the host.
         """
-        if output_device is None:
-            return self._native.run(feed, None)
-        if output_device not in ("cpu", "cuda") and output_device != self._gpu_name():
+        if output_device not in (None, "cpu", "cuda") and output_device != self._gpu_name():
             raise InputError(
                 f'output_device is {output_device!r}; use "cpu", or "cuda" for the session\'s GPU'
             )
-        return self._native.run(feed, output_device != "cpu")
+        results = self._native.run(feed, None if output_device is None else output_device != "cpu")
+        return self._decode(results) if self._encoded_outputs else results
+
+    def _decode(self, results: dict[str, Any]) -> dict[str, Any]:
+        return results | {
+            info.name: _decoded(info, results[info.name]) for info in self._encoded_outputs
+        }
 
     def _gpu_name(self) -> str:
         return "cuda:0" if self._options[0] == "auto" else self.device
@@ -194,7 +213,11 @@ class Session:
         Feeds of equal shape run as one batch if the compiler can prove that rows do not affect
         each other.
         """
-        return self._native.run_many(list(feeds))
+        return self._run_many(list(feeds))
+
+    def _run_many(self, feeds: list[Feed]) -> list[dict[str, Any]]:
+        results = self._native.run_many(feeds)
+        return [self._decode(each) for each in results] if self._encoded_outputs else results
 
     def submit(self, feed: Feed) -> Future[dict[str, Any]]:
         """Starts a call. Calls that wait together are batched as in `run_many`, but fail alone.
@@ -209,7 +232,7 @@ class Session:
                     request[name] = on_gpu
         future: Future[dict[str, Any]] = Future()
         if self._queue.push(request, future):
-            serve = partial(self._queue.serve, self._native.run_many)
+            serve = partial(self._queue.serve, self._run_many)
             try:  # The thread lives while there is work, and the interpreter waits for it.
                 threading.Thread(target=serve, name="hotloop", daemon=False).start()
             except RuntimeError:  # The system has no thread to give.

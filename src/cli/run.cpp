@@ -4,6 +4,7 @@
 
 #include "base/dtype.hpp"
 #include "base/fail.hpp"
+#include "base/printable.hpp"
 #include "cli/commands.hpp"
 #include "cli/feed.hpp"
 #include "cli/input_files.hpp"
@@ -30,6 +31,20 @@ std::string first_values(const Tensor& tensor) {
     }
   });
   return tensor.count() > kShown ? text + " ..." : text;
+}
+
+/// What the numbers of an output stand for, if it is class labels or a ZipMap's.
+std::string legend(const TensorInfo& output) {
+  constexpr size_t kShown = 20;
+  std::vector<MapKey> entries = output.keys;
+  entries.insert(entries.end(), output.strings.begin(), output.strings.end());
+  if (entries.empty()) return "";
+  std::string text = output.keys.empty() ? "  where" : "  with the columns";
+  for (size_t i = 0; i < std::min(entries.size(), kShown); ++i) {
+    const auto spelled = [](const auto& entry) { return printable(fmt::format("{}", entry)); };
+    text += fmt::format("{} {} = {}", i == 0 ? "" : ",", i, std::visit(spelled, entries[i]));
+  }
+  return text + (entries.size() > kShown ? ", ...\n" : "\n");
 }
 
 /// Output names hold slashes and worse, and must neither leave the folder nor collide in it.
@@ -64,6 +79,7 @@ void run(const Arguments& arguments) {
   if (archive) write_npz(output, results);
   if (!output.empty() && !one_file && !archive) std::filesystem::create_directories(output);
   std::set<std::string> taken;
+  auto declared = session.outputs().begin();
   for (const auto& [name, tensor] : results) {
     if (output.empty()) {
       fmt::print("{}{}\n", describe(name, tensor), first_values(tensor));
@@ -73,6 +89,7 @@ void run(const Arguments& arguments) {
       if (!archive) write_npy(path, tensor);
       fmt::print("{} -> {}\n", describe(name, tensor), path.string());
     }
+    fmt::print("{}", legend(*declared++));
   }
 }
 

@@ -110,10 +110,11 @@ class Chain {
   }
 
   void require_alike(const TensorInfo& input, const TensorInfo& source) const {
-    if (input.dtype == source.dtype && input.is_sequence == source.is_sequence) return;
     const auto type = [](const TensorInfo& info) {
-      return fmt::format("{}{}", info.is_sequence ? "a sequence of " : "", name_of(info.dtype));
+      return fmt::format("{}{}", info.is_sequence ? "a sequence of " : "",
+                         info.strings.empty() ? name_of(info.dtype) : "string");
     };
+    if (type(input) == type(source)) return;
     fail<InputError>(
         R"(input "{}" of model {} is {}, but "{}" is {}; link another, or add a Cast to a model)",
         input.name, stages_, type(input), source.name, type(source));

@@ -55,6 +55,19 @@ struct Node {
   /// Null if the node has none of that name.
   const Attribute* attribute(std::string_view name) const;
 
+  /// Null if the node has no attribute of that name and type.
+  template <class T>
+  const T* value_of(std::string_view name) const {
+    const Attribute* found = attribute(name);
+    return found != nullptr ? std::get_if<T>(&found->value) : nullptr;
+  }
+
+  template <class T>
+  T value_or(std::string_view name, const T& fallback) const {
+    const T* value = value_of<T>(name);
+    return value != nullptr ? *value : fallback;
+  }
+
   /// Its name, or that of its first output if it has none.
   const std::string& label() const;
 };

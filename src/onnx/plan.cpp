@@ -79,8 +79,9 @@ class Planner {
       std::string list;
       for (const std::string& line : unsupported_) list += "\n  " + line;
       fail<UnsupportedError>(
-          "hotloop cannot run this model, which uses:{}\nExport the model without these, or cut "
-          "them off with onnx.utils.extract_model. docs/operators.md lists what is supported.",
+          "hotloop cannot run this model, which uses:{}\nExport the model without these, cut "
+          "them off with onnx.utils.extract_model, or leave them to ONNX Runtime with the plug-in "
+          "(hotloop.plugin). docs/operators.md lists what is supported.",
           list);
     }
     return std::move(plan_);
@@ -249,6 +250,10 @@ class Planner {
       } else if (const auto* value = std::get_if<Unsupported>(&attribute.value)) {
         unsupported_.insert(subject + ": " + value->what);
       }
+    }
+    if (entry->unsupported_variant != nullptr) {
+      const std::string variant = entry->unsupported_variant(node);
+      if (!variant.empty()) unsupported_.insert(fmt::format("{} with {}", type, variant));
     }
     return entry;
   }

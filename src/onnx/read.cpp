@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/limits.hpp"
+#include "onnx/labels.hpp"
 #include "onnx/read_tensor.hpp"
 
 namespace hotloop::onnx {
@@ -72,10 +73,12 @@ DeclaredSize read_size(Message message) {
   return size;
 }
 
+/// The shape is set even if the elements' type is then found to be unsupported.
 void read_tensor_type(Message message, TensorInfo& info) {
+  int64_t code = 0;
   while (message.next()) {
     if (message.tag_and_type() == varint(1)) {
-      if (const int64_t code = message.get_int64(); code != 0) info.dtype = dtype_from_code(code);
+      code = message.get_int64();
     } else if (message.tag_and_type() == delimited(2)) {
       info.shape.emplace();
       Message shape = message.get_message();
@@ -89,6 +92,7 @@ void read_tensor_type(Message message, TensorInfo& info) {
       message.skip();
     }
   }
+  if (code != 0) info.dtype = dtype_from_code(code);
 }
 
 void read_type(Message message, TensorInfo& info) {
@@ -146,10 +150,16 @@ class ModelReader {
       }
     }
     if (!has_graph) return std::nullopt;
+    for (const std::string& name : encode_labels(model_, strings_)) unless_labels_.erase(name);
+    for (const auto& [name, reason] : unless_labels_) refuse(name, reason);
     return std::move(model_);
   }
 
  private:
+  void refuse(const std::string& name, std::string_view reason) {
+    model_.unsupported.push_back(fmt::format("\"{}\": {}", name, reason));
+  }
+
   Graph read_graph(Message message) {
     if (++depth_ > limits::kDeepestNesting) {
       fail<ModelError>("its graphs nest more than {} deep", limits::kDeepestNesting);
@@ -162,8 +172,8 @@ class ModelReader {
         case delimited(10): graph.description = message.get_string(); break;
         case delimited(5):
         case delimited(15): graph.initializers.push_back(read_initializer(message)); break;
-        case delimited(11): graph.inputs.push_back(read_info(message.get_message())); break;
-        case delimited(12): graph.outputs.push_back(read_info(message.get_message())); break;
+        case delimited(11): graph.inputs.push_back(read_info(message)); break;
+        case delimited(12): graph.outputs.push_back(read_info(message)); break;
         default: message.skip();
       }
     }
@@ -174,17 +184,24 @@ class ModelReader {
   std::pair<std::string, std::shared_ptr<const Initializer>> read_initializer(Message& field) {
     std::string name;
     std::shared_ptr<const Initializer> tensor;
+    const bool is_dense = field.tag() == 5;
+    const Message message = field.get_message();
     try {
-      tensor = field.tag() == 5 ? tensors_.dense(field.get_message(), name)
-                                : tensors_.sparse(field.get_message(), name);
+      tensor = is_dense ? tensors_.dense(message, name) : tensors_.sparse(message, name);
     } catch (const UnsupportedError& error) {
-      model_.unsupported.push_back(fmt::format("\"{}\": {}", name, error.what()));
+      if (auto strings = is_dense && depth_ == 1 ? read_string_tensor(message) : std::nullopt) {
+        strings_[name] = std::move(*strings);
+      } else {
+        refuse(name, error.what());
+      }
     }
     return {name, tensor};
   }
 
   /// Only the types of the main graph's inputs and outputs must be supported.
-  TensorInfo read_info(Message message) {
+  TensorInfo read_info(Message& field) {
+    const bool is_output = field.tag() == 12;
+    Message message = field.get_message();
     TensorInfo info{.dtype = DType::Float32};
     Message type;
     while (message.next()) {
@@ -197,8 +214,8 @@ class ModelReader {
     try {
       read_type(type, info);
     } catch (const UnsupportedError& error) {
-      if (depth_ == 1)
-        model_.unsupported.push_back(fmt::format("\"{}\": {}", info.name, error.what()));
+      if (depth_ == 1 && is_output) unless_labels_[info.name] = error.what();
+      if (depth_ == 1 && !is_output) refuse(info.name, error.what());
     }
     return info;
   }
@@ -304,6 +321,10 @@ class ModelReader {
   std::string_view bytes_;
   TensorReader tensors_;
   Model model_;
+  std::map<std::string, StringTensor> strings_;  ///< The main graph's initialisers of strings.
+
+  /// Why each of these outputs is unsupported, unless it turns out to be labels or a ZipMap's.
+  std::map<std::string, std::string> unless_labels_;
   Opsets opsets_;
   Opsets function_opsets_;
   int depth_ = 0;

@@ -1,5 +1,7 @@
 #include "onnx/registry.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <tuple>
 
@@ -21,6 +23,20 @@ bool Operator::understands(std::string_view attribute) const {
     rest.remove_prefix(std::min(length + 1, rest.size()));
   }
   return false;
+}
+
+std::string first_set_flag(const Node& node, std::initializer_list<std::string_view> flags) {
+  for (const std::string_view flag : flags) {
+    if (node.value_or<int64_t>(flag, 0) != 0) return fmt::format("\"{}\"", flag);
+  }
+  return "";
+}
+
+std::string first_input_from(const Node& node, size_t first) {
+  for (size_t index = first; index < node.inputs.size(); ++index) {
+    if (!node.inputs[index].empty()) return fmt::format("input {}", index);
+  }
+  return "";
 }
 
 const std::vector<Operator>& all_operators() {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,6 +12,7 @@
 namespace hotloop::onnx {
 
 inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
+inline constexpr std::string_view kMlDomain = "ai.onnx.ml";
 
 struct Operator {
   std::string_view name;
@@ -32,8 +34,17 @@ struct Operator {
   /// Whether it may call Context::entropy.
   bool draws = false;
 
+  /// Names what the builder cannot do of this node, such as "a cache that is updated in place", so
+  /// that the model is refused at load. It returns an empty string if all is well.
+  std::string (*unsupported_variant)(const Node& node) = nullptr;
+
   bool understands(std::string_view attribute) const;
 };
+
+// For Operator::unsupported_variant: each names what it finds, or returns an empty string.
+
+std::string first_set_flag(const Node& node, std::initializer_list<std::string_view> flags);
+std::string first_input_from(const Node& node, size_t first);
 
 using Family = std::span<const Operator>;
 

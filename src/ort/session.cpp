@@ -26,6 +26,13 @@ Session open(const Environment& environment, const Source& model, const SessionO
   chosen = load_on_first(
       options.providers, options.has_own_threads ? options.threads : environment.threads,
       options.settings, load, [&](const std::string& text) { environment.warn(text); });
+  for (const TensorInfo& output : session->outputs()) {
+    if (output.strings.empty() && output.keys.empty()) continue;
+    refuse(Code::NotImplemented,
+           "output \"{}\" holds {}, which this library cannot return; export the model with "
+           "integer labels and no ZipMap, or use hotloop's plug-in for ONNX Runtime",
+           output.name, output.keys.empty() ? "strings" : "maps");
+  }
   return std::move(*session);
 }
 

@@ -126,10 +126,17 @@ nb::object describe_shape(const TensorInfo& info) {
 }
 
 nb::list describe(const std::vector<TensorInfo>& infos) {
+  const Overloaded to_key{[](int64_t number) -> nb::object { return nb::int_(number); },
+                          [](const std::string& text) { return to_str(text); }};
   nb::list rows;
   for (const TensorInfo& info : infos) {
+    nb::list strings;
+    for (const std::string& text : info.strings) strings.append(to_str(text));
+    nb::list keys;
+    for (const MapKey& key : info.keys) keys.append(std::visit(to_key, key));
     rows.append(nb::make_tuple(to_str(info.name), numpy_dtype(info.dtype), describe_shape(info),
-                               info.is_sequence, info.is_optional));
+                               info.is_sequence, info.is_optional, nb::tuple(strings),
+                               nb::tuple(keys)));
   }
   return rows;
 }

@@ -22,6 +22,7 @@ class Node:
     outputs: int = 1
     fed: int = 1
     dynamic: bool = False
+    ml_opset: int = 3
 
     def arrays(self):
         return {f"x{i}": np.asarray(x) for i, x in enumerate(self.inputs) if x is not None}
@@ -47,7 +48,8 @@ class Node:
             [helper.make_empty_tensor_value_info(name) for name in results],
             [numpy_helper.from_array(x, n) for n, x in self.arrays().items() if n not in feed],
         )
-        imports = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        versions = {"": self.opset, "com.microsoft": 1, "ai.onnx.ml": self.ml_opset}
+        imports = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
         return helper.make_model(graph, opset_imports=imports, ir_version=10).SerializeToString()
 
     def session(self, device):

@@ -49,7 +49,7 @@ def onnx_number(dtype: np.dtype[Any]) -> int:
 
 
 def type_string(dtype: np.dtype[Any], is_sequence: bool = False, is_optional: bool = False) -> str:
-    text = f"tensor({_TYPES[dtype.name][1]})"
+    text = "tensor(string)" if dtype.kind == "O" else f"tensor({_TYPES[dtype.name][1]})"
     text = f"seq({text})" if is_sequence else text
     return f"optional({text})" if is_optional else text
 
@@ -84,6 +84,9 @@ class NodeArg:
 
 def node_arg(info: hotloop.TensorInfo, sizes: Mapping[str, int]) -> NodeArg:
     """`sizes` replaces the names of axes."""
+    if info.keys:
+        key = "string" if isinstance(info.keys[0], str) else "int64"
+        return NodeArg(info.name, f"seq(map({key},tensor(float)))", ())
     axes = () if info.is_sequence else info.shape or ()
     shape = tuple(sizes.get(axis, axis) if isinstance(axis, str) else axis for axis in axes)
     return NodeArg(info.name, type_string(info.dtype, info.is_sequence, info.is_optional), shape)

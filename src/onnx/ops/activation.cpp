@@ -28,11 +28,6 @@ Value exact_gelu(const Value& x) {
   return 0.5 * x * (1 + map(ScalarOp::Erf, {x * (1 / std::numbers::sqrt2)}));
 }
 
-Value tanh_gelu(const Value& x) {
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return 0.5 * x * (1 + tanh(kScale * (x + 0.044715 * power(x, 3))));
-}
-
 using Formula = Value (*)(const Context& node, const Value& x);
 
 template <Formula kFormula>
@@ -51,6 +46,16 @@ Value gated(const Context& node, const Value& x) {
 template <Value (*kFunction)(const Value&)>
 Value biased(const Context& node, const Value& x) {
   return kFunction(plus_optional(x, node.optional_input(1)));
+}
+
+/// The first half of each row, times the GELU of the second.
+Value split_gelu(const Value& x) {
+  const Dim half = divided(x.size(-1), 2);
+  return slice(x, -1, 0, half) * exact_gelu(slice(x, -1, half, half));
+}
+
+Value bias_add(const Context& node, const Value& x) {
+  return x + as_real(node.input(1)) + as_real(node.input(2));
 }
 
 Results relu(const Context& node) { return maximum(node.input(0), 0); }
@@ -124,13 +129,20 @@ constexpr Operator kOperators[] = {
     {"SwiGLU", 28, activation<gated<swish>>, "alpha"},
     {"Swish", 24, activation<swish>, "alpha"},
     {"ThresholdedRelu", 1, activation<thresholded_relu>, "alpha"},
+    {"BiasAdd", 1, activation<bias_add>, "", kMicrosoftDomain},
     {"BiasGelu", 1, activation<biased<exact_gelu>>, "", kMicrosoftDomain},
+    {"BiasSplitGelu", 1, activation<biased<split_gelu>>, "", kMicrosoftDomain},
     {"FastGelu", 1, activation<biased<tanh_gelu>>, "", kMicrosoftDomain},
     {"Gelu", 1, activation<gelu>, "", kMicrosoftDomain},
     {"QuickGelu", 1, activation<quick_gelu>, "alpha", kMicrosoftDomain},
 };
 
 }  // namespace
+
+Value tanh_gelu(const Value& x) {
+  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return 0.5 * x * (1 + tanh(kScale * (x + 0.044715 * power(x, 3))));
+}
 
 Value fused_activation(const Context& node, const Value& x, const std::vector<double>& parameters) {
   const auto parameter = [&](size_t index, double fallback) {

@@ -1,4 +1,4 @@
-// The activations that ONNX Runtime's optimiser folds into convolutions and matrix products.
+// The activations that are also parts of other operators.
 #pragma once
 
 #include <vector>
@@ -6,6 +6,9 @@
 #include "onnx/context.hpp"
 
 namespace hotloop::onnx {
+
+/// GELU by its approximation with tanh.
+ir::Value tanh_gelu(const ir::Value& x);
 
 /// Applies the operator that the node's "activation" attribute names, if it has one. `parameters`
 /// are that operator's attributes in order: alpha and then beta or gamma, or min and max.

@@ -18,6 +18,13 @@ Results convolution(const Context& node) {
   return cast(fused_activation(node, y, node.reals("activation_params")), x.dtype());
 }
 
+/// The image, the weights and the result all have their channels last.
+Results nhwc_convolution(const Context& node) {
+  const Value x = node.input(0);
+  const Value y = convolve(node, move_axis(x, -1, 1), move_axis(node.input(1), -1, 1));
+  return cast(move_axis(with_bias(node, y), 1, -1), x.dtype());
+}
+
 /// The window of the convolution that the node transposes, except that its sizes are the node's
 /// output sizes.
 PaddedWindow transposed_window(const Context& node, const Value& x, const Shape& taps) {
@@ -144,6 +151,8 @@ constexpr Operator kOperators[] = {
      "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},
     {"FusedConv", 1, convolution,
      "activation activation_params auto_pad dilations group kernel_shape pads strides",
+     kMicrosoftDomain},
+    {"NhwcConv", 1, nhwc_convolution, "auto_pad dilations group kernel_shape pads strides",
      kMicrosoftDomain},
 };
 

@@ -8,11 +8,12 @@ namespace hotloop::onnx {
 // clang-format off
 #define HOTLOOP_FAMILIES(X) \
   X(activation) X(attention) X(control_flow) X(convolution) X(data_dependent) \
-  X(einsum) X(elementwise) X(generator) X(indexing) X(layout) \
-  X(loss) X(matrix) X(microsoft_attention) X(normalization) X(packing) \
-  X(pooling) X(quantization) X(quantized) X(random) X(recurrent) \
-  X(reduction) X(resize) X(sampling) X(sequence) X(signal) \
-  X(slicing)
+  X(einsum) X(elementwise) X(experts) X(generator) X(indexing) \
+  X(layout) X(linear_model) X(loss) X(matrix) X(microsoft_attention) \
+  X(normalization) X(packing) X(pooling) X(position_bias) X(preprocessing) \
+  X(quantization) X(quantized) X(random) X(recurrent) X(reduction) \
+  X(resize) X(sampling) X(sequence) X(signal) X(slicing) \
+  X(tree_ensemble)
 // clang-format on
 
 #define HOTLOOP_DECLARE_FAMILY(name) Family name##_operators();

@@ -6,16 +6,14 @@
 namespace hotloop::onnx {
 namespace {
 
-void refuse_if(bool used, const Context& node, std::string_view feature) {
-  if (!used) return;
-  fail<UnsupportedError>("{} with {} is not supported; use the model from before it was optimised",
-                         node.node().type, feature);
-}
-
 /// Which keys each query may see. The mask holds flags, or each row's end and then its start.
 Value visible_keys(const Context& node, const Value& mask, const Shape& scores) {
   const Dim& batch = scores[0];
-  refuse_if(mask.rank() > 3, node, "a mask of four axes");
+  if (mask.rank() > 3) {
+    fail<UnsupportedError>(
+        "{} with a mask of four axes is not supported; use the model from before it was optimised",
+        node.node().type);
+  }
   if (mask.rank() == 3) return less(0, unsqueeze(mask, 1));
   if (mask.rank() == 2) return less(0, unsqueeze(unsqueeze(mask, 1), 1));
   const bool has_starts = mask.size(0) == 2 * batch;
@@ -60,8 +58,6 @@ Attended attend(const Context& node, const Heads& heads, const Value& mask, cons
 /// Attention over queries, keys and values that lie side by side in `projected`.
 Results self_attention(const Context& node, const Value& projected, const Value& mask,
                        const Value& past, const Value& added) {
-  refuse_if(node.flag("do_rotary"), node, "\"do_rotary\"");
-  refuse_if(node.flag("past_present_share_buffer"), node, "\"past_present_share_buffer\"");
   Shape widths = checked_sizes(ir::shape_of(node.integers("qkv_hidden_sizes")));
   if (widths.empty()) widths = Shape(3, divided(projected.size(2), 3));
   require(widths.size() == 3 && widths[0] + widths[1] + widths[2] == projected.size(2),
@@ -114,7 +110,6 @@ Heads unpacked_heads(const Context& node) {
 }
 
 Results multi_head_attention(const Context& node) {
-  refuse_if(node.has_input(8) || node.has_input(9), node, "a cache that is updated in place");
   Heads heads = unpacked_heads(node);
   if (const Value bias = node.optional_input(3)) {
     // Keys and values that come as heads were projected earlier, bias and all.
@@ -147,8 +142,6 @@ Value rotated_by_caches(const Context& node, size_t first, const Value& heads,
 }
 
 Results rotary_embedding(const Context& node) {
-  refuse_if(node.flag("is_packed_batching"), node, "\"is_packed_batching\"");
-  refuse_if(node.real("scale", 1) != 1, node, "a \"scale\" other than 1");
   const Value x = node.input(0);
   const int64_t width = node.integer("rotary_embedding_dim", 0);
   const Dim pairs = width > 0 ? width / 2 : node.input(2).size(1);
@@ -171,10 +164,6 @@ Value updated_cache(const Value& past, const Value& x, const Value& start, const
 }
 
 Results group_query_attention(const Context& node) {
-  refuse_if(node.flag("smooth_softmax"), node, "\"smooth_softmax\"");
-  for (size_t index = 10; index < node.input_count(); ++index) {
-    refuse_if(node.has_input(index), node, fmt::format("input {}", index));
-  }
   const Dim query_heads = positive(node, "num_heads");
   const Dim key_heads = positive(node, "kv_num_heads");
   const auto part = [&](size_t index, const Dim& first, const Dim& count) {
@@ -215,22 +204,60 @@ Results group_query_attention(const Context& node) {
   return {merge_heads(weighted_values(probabilities, heads.values)), heads.keys, heads.values};
 }
 
+std::string unsupported_self_attention(const Node& node) {
+  return first_set_flag(node, {"do_rotary", "past_present_share_buffer"});
+}
+
+std::string unsupported_multi_head(const Node& node) {
+  return first_input_from(node, 8).empty() ? "" : "a cache that is updated in place";
+}
+
+std::string unsupported_group_query(const Node& node) {
+  const std::string input = first_input_from(node, 10);
+  return input.empty() ? first_set_flag(node, {"smooth_softmax"}) : input;
+}
+
+std::string unsupported_rotary(const Node& node) {
+  if (node.value_or("scale", 1.0) != 1) return "a \"scale\" other than 1";
+  return first_set_flag(node, {"is_packed_batching"});
+}
+
 constexpr Operator kOperators[] = {
-    {"Attention", 1, attention,
-     "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes scale "
-     "unidirectional",
-     kMicrosoftDomain},
-    {"GroupQueryAttention", 1, group_query_attention,
-     "do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale smooth_softmax "
-     "softcap",
-     kMicrosoftDomain},
-    {"MultiHeadAttention", 1, multi_head_attention,
-     "mask_filter_value num_heads scale unidirectional", kMicrosoftDomain},
-    {"QAttention", 1, quantized_attention,
-     "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
-     kMicrosoftDomain},
-    {"RotaryEmbedding", 1, rotary_embedding,
-     "interleaved is_packed_batching num_heads rotary_embedding_dim scale", kMicrosoftDomain},
+    {.name = "Attention",
+     .since = 1,
+     .build = attention,
+     .attributes =
+         "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes scale "
+         "unidirectional",
+     .domain = kMicrosoftDomain,
+     .unsupported_variant = unsupported_self_attention},
+    {.name = "GroupQueryAttention",
+     .since = 1,
+     .build = group_query_attention,
+     .attributes = "do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale "
+                   "smooth_softmax "
+                   "softcap",
+     .domain = kMicrosoftDomain,
+     .unsupported_variant = unsupported_group_query},
+    {.name = "MultiHeadAttention",
+     .since = 1,
+     .build = multi_head_attention,
+     .attributes = "mask_filter_value num_heads scale unidirectional",
+     .domain = kMicrosoftDomain,
+     .unsupported_variant = unsupported_multi_head},
+    {.name = "QAttention",
+     .since = 1,
+     .build = quantized_attention,
+     .attributes =
+         "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
+     .domain = kMicrosoftDomain,
+     .unsupported_variant = unsupported_self_attention},
+    {.name = "RotaryEmbedding",
+     .since = 1,
+     .build = rotary_embedding,
+     .attributes = "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
+     .domain = kMicrosoftDomain,
+     .unsupported_variant = unsupported_rotary},
 };
 
 }  // namespace

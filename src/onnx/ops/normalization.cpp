@@ -105,6 +105,29 @@ Results group_normalization(const Context& node) {
   return scale_and_shift(reshape(y, x.shape()), parameter(1), parameter(2), x.dtype());
 }
 
+/// GroupNorm, and SkipGroupNorm, which first adds a skip and a bias and also returns that sum. A
+/// skip of two axes is [batch, channels].
+Results fused_group_normalization(const Context& node) {
+  const Value given = input_of_rank(node, 0, 4);
+  const int64_t channel_axis = node.flag("channels_last", true) ? 3 : 1;
+  const auto channels_first = [&](const Value& image) { return move_axis(image, channel_axis, 1); };
+  Value x = widened(channels_first(given));
+  if (const Value skip = node.optional_input(3)) {
+    const Value added =
+        skip.rank() == 2 ? reshape(skip, join(skip.shape(), {1, 1})) : channels_first(skip);
+    x = plus_optional(plus_optional(x, added), along(node.optional_input(4), 1, 4));
+  }
+  const Dim groups = positive(node, "groups");
+  const Value grouped =
+      reshape(x, {x.size(0), groups, divided(x.size(1), groups), x.size(2), x.size(3)});
+  Value y =
+      scale_and_shift(reshape(standardize(grouped, {2, 3, 4}, epsilon_of(node)).value, x.shape()),
+                      along(node.input(1), 1, 4), along(node.input(2), 1, 4), x.dtype());
+  if (node.flag("activation")) y = y * sigmoid(y);
+  return {cast(move_axis(y, 1, channel_axis), given.dtype()),
+          cast(move_axis(x, 1, channel_axis), given.dtype())};
+}
+
 template <Centering kCentering>
 Results layer_normalization(const Context& node) {
   const Value x = node.input(0);
@@ -181,6 +204,7 @@ Results local_response_normalization(const Context& node) {
 }
 
 constexpr std::string_view kLayer = "axis epsilon stash_type";
+constexpr std::string_view kFusedGroups = "activation channels_last epsilon groups";
 
 constexpr Operator kOperators[] = {
     {"BatchNormalization", 7, batch_normalization, "epsilon momentum spatial training_mode"},
@@ -197,6 +221,8 @@ constexpr Operator kOperators[] = {
     {"Softmax", 1, over_axis<ir::softmax>, "axis"},
     {"EmbedLayerNormalization", 1, embed_layer_normalization, "epsilon mask_index_type",
      kMicrosoftDomain},
+    {"GroupNorm", 1, fused_group_normalization, kFusedGroups, kMicrosoftDomain},
+    {"SkipGroupNorm", 1, fused_group_normalization, kFusedGroups, kMicrosoftDomain},
     {"SkipLayerNormalization", 1, skip_layer_normalization<Centering::Mean>, "epsilon",
      kMicrosoftDomain},
     {"SkipSimplifiedLayerNormalization", 1, skip_layer_normalization<Centering::None>, "epsilon",
