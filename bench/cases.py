@@ -111,6 +111,7 @@ _AS_WRITTEN = [
     made("vocoder", "audio.vocoder", 400),
     made("lstm_wide", "audio.wide_lstm", 1),
     made("lstm_wide_b32", "audio.wide_lstm", 32),
+    made("forest", "tabular.forest", 500, 10, 100000),
     made("llm_135m_fp16", "decoders.llama", "135m", 16, 1, 511, kind="fp16"),
     made("llm_135m_int4", "decoders.llama", "135m", 4, 1, 511, kind="fp16"),
     made("llm_1b_fp16", "decoders.llama", "1b", 16, 1, 2047, kind="fp16"),
