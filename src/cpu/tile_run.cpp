@@ -12,6 +12,22 @@ namespace {
 
 using Kind = TileOp::Kind;
 
+/// The positions [begin, end) that follow one another in memory.
+struct Run {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+/// The run around the middle position, if it is long enough to copy whole. A row that is shifted
+/// and clamped at its edges, as by padding, is nearly all one run.
+Run middle_run(const int64_t* positions, int64_t count) {
+  constexpr int64_t kShortest = 12;
+  Run run = {count / 2, count / 2 + 1};
+  while (run.begin > 0 && positions[run.begin - 1] + 1 == positions[run.begin]) --run.begin;
+  while (run.end < count && positions[run.end - 1] + 1 == positions[run.end]) ++run.end;
+  return run.end - run.begin >= kShortest ? run : Run();
+}
+
 class Interpreter {
  public:
   Interpreter(const TileCode& code, std::span<std::byte* const> buffers,
@@ -155,10 +171,18 @@ class Interpreter {
     if (op.spread == kByRow && offsets.row_stride == 0) {
       return copy_at(tile, first, numbers(*offsets.by_row), rows);
     }
+    const bool rows_are_alike = !stores && rows > 1 && offsets.element_spread == kByColumn;
+    const int64_t* const shared = rows_are_alike ? numbers(*offsets.by_element) : nullptr;
+    const auto [begin, end] = rows_are_alike ? middle_run(shared, columns) : Run();
     for (int64_t row = 0; row < rows; ++row, tile += columns * op.bytes) {
       const int64_t shift = offsets.by_row ? numbers(*offsets.by_row)[row] : 0;
       std::byte* const memory = first + (row * offsets.row_stride + shift) * op.bytes;
-      if (offsets.by_element) {
+      if (begin < end) {
+        copy_at(tile, memory, shared, begin);
+        std::memcpy(tile + begin * op.bytes, memory + shared[begin] * op.bytes,
+                    (end - begin) * op.bytes);
+        copy_at(tile + end * op.bytes, memory, shared + end, columns - end);
+      } else if (offsets.by_element) {
         copy_at(tile, memory, numbers(*offsets.by_element) + row * pitch_of(offsets.element_spread),
                 columns);
       } else {
