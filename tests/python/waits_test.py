@@ -90,8 +90,8 @@ def test_any_other_loop_waits_in_each_iteration(text, gpu):
     assert extra_waits(text, X, gpu) == 4
 
 
-@pytest.mark.parametrize(("boxes", "waits"), [(10, 2), (40, 4)])
-def test_suppression_waits_for_every_16_boxes(boxes, waits, gpu):
+@pytest.mark.parametrize(("boxes", "waits"), [(10, 2), (200, 2)])
+def test_suppression_waits_twice_whatever_the_boxes_kept(boxes, waits, gpu):
     text = """g (float[1, n, 4] boxes, float[1, 1, n] scores) => (int64[?, 3] y)
         <int64 most = {100}> { y = NonMaxSuppression(boxes, scores, most) }"""
     apart = np.arange(boxes, dtype=np.float32)[None, :, None] * 2 + np.float32([0, 0, 1, 1])

@@ -12,8 +12,8 @@ namespace hotloop::onnx {
   X(layout) X(linear_model) X(loss) X(matrix) X(microsoft_attention) \
   X(normalization) X(packing) X(pooling) X(position_bias) X(preprocessing) \
   X(quantization) X(quantized) X(random) X(recurrent) X(reduction) \
-  X(resize) X(sampling) X(sequence) X(signal) X(slicing) \
-  X(tree_ensemble)
+  X(regions) X(resize) X(sampling) X(sequence) X(signal) \
+  X(slicing) X(suppression) X(tree_ensemble)
 // clang-format on
 
 #define HOTLOOP_DECLARE_FAMILY(name) Family name##_operators();

@@ -1,6 +1,7 @@
 // Reductions, running reductions, and the search for the largest elements.
 #include "onnx/ops/common.hpp"
 #include "onnx/ops/families.hpp"
+#include "onnx/ops/selection.hpp"
 
 namespace hotloop::onnx {
 namespace {
@@ -47,10 +48,7 @@ Results top_k(const Context& node) {
   const Dim count = checked_sizes({wanted})[0];
   require(count <= x.size(axis), "k is {}, but the axis has {} elements", count.hint(),
           x.size(axis).hint());
-  const bool largest = node.flag("largest", true);
-  const Value positions = count.is(1) && largest
-                              ? arg_extreme(ScalarOp::Max, x, axis)
-                              : slice(arg_sort(x, axis, largest), axis, 0, count);
+  const Value positions = top_positions(x, axis, count, node.flag("largest", true));
   return {take_along(x, axis, positions), positions};
 }
 

@@ -13,6 +13,10 @@ namespace {
 /// The most reads of the input for one output. Beyond it, the axes are filtered one after another.
 constexpr double kMostTaps = 16;
 
+/// If the first resized axis grows this many times, the others are resized before it, once for all
+/// the rows that then share the result.
+constexpr int64_t kGrowthForTwoPasses = 3;
+
 enum class Mode : uint8_t { Nearest, Linear, Cubic };
 enum class Rounding : uint8_t { PreferFloor, PreferCeil, Floor, Ceil };
 enum class Transform : uint8_t {
@@ -267,7 +271,14 @@ class Resizer {
     for (const ResizedAxis& axis : axes) {
       taps.push_back({static_cast<size_t>(axis.axis), taps_of(axis)});
     }
-    return interpolate(input_, shape, coordinates_of(axes_of(shape)), taps);
+    const auto pass = [](const Value& x, const Shape& to, std::span<const AxisTaps> along) {
+      return interpolate(x, to, coordinates_of(axes_of(to)), along);
+    };
+    if (axes.size() < 2 || axes[0].to.hint() < kGrowthForTwoPasses * axes[0].from.hint()) {
+      return pass(input_, shape, taps);
+    }
+    const Shape between = with(shape, axes[0].axis, axes[0].from);
+    return pass(pass(input_, between, std::span(taps).subspan(1)), shape, std::span(taps).first(1));
   }
 
   /// Resizes one axis by a reduction over the taps. Antialiasing widens the filter to shrink.

@@ -1,6 +1,4 @@
 // Operators that read an image at positions that come from data.
-#include <array>
-
 #include "onnx/ops/families.hpp"
 #include "onnx/ops/interpolation.hpp"
 #include "onnx/ops/window.hpp"
@@ -69,94 +67,6 @@ Results affine_grid(const Context& node) {
   return cast(grid, node.input(0).dtype());
 }
 
-/// The points that RoiAlign reads along one axis of the image.
-struct RoiSamples {
-  Dim most;     ///< In one bin, over all regions.
-  Value count;  ///< In one bin, for each region.
-  Value used;
-  Taps taps;
-};
-
-/// The axes are [region, channel, bin row, bin column, sample row, sample column].
-RoiSamples roi_samples(const Context& node, const Value& regions, int64_t axis, const Dim& size,
-                       const Dim& bins) {
-  const bool centered = node.opset() >= 16 && node.choice("coordinate_transformation_mode",
-                                                          {"half_pixel", "output_half_pixel"}) == 0;
-  const DType real = regions.dtype();
-  const auto edge = [&](int64_t column) {
-    return along(take(regions, 1, column), 0, 6) * node.real("spatial_scale", 1) -
-           (centered ? 0.5 : 0);
-  };
-  const Value start = edge(1 - axis);
-  const Value length = edge(3 - axis) - start;
-  const Value bin = (centered ? length : maximum(length, 1)) / number(bins, real);
-
-  Dim most = node.integer("sampling_ratio", 0);
-  Value count = number(most, real);
-  if (most <= 0) {
-    count = map(ScalarOp::Ceil, {bin});
-    most = max(node.dim_of(cast(reduce(ScalarOp::Max, count, {0}), DType::Int64)), 1);
-  }
-  const Value sample = cast(arange(most, 1 - axis), real);
-  const Value source =
-      start + cast(arange(bins, 3 - axis), real) * bin + (sample + 0.5) * bin / maximum(count, 1);
-  const Value used = less(sample, count);
-  Taps taps = linear_taps(Position::of(clamp(source, 0, number(size - 1, real))));
-  for (Tap& tap : taps) {
-    tap.inside = used & less_equal(-1, source) & less_equal(source, number(size, real));
-  }
-  return {most, count, used, with_edges(taps, size)};
-}
-
-Results roi_align(const Context& node) {
-  const Value x = input_of_rank(node, 0, 4);
-  const Value regions = widened(reshape(input_of_rank(node, 1, 2), {node.input(1).size(0), 4}));
-  const Shape pooled = {regions.size(0), x.size(1), positive(node, "output_height", 1),
-                        positive(node, "output_width", 1)};
-  if (count_of(pooled).is(0)) return full(pooled, x.dtype(), 0);
-  const RoiSamples rows = roi_samples(node, regions, 0, x.size(2), pooled[2]);
-  const RoiSamples columns = roi_samples(node, regions, 1, x.size(3), pooled[3]);
-
-  const Shape shape = join(pooled, {rows.most, columns.most});
-  Coordinates at = coordinates_of(head(axes_of(shape), 4));
-  at[0] = along(checked_indices(node.input(2), x.size(0)), 0, 6);
-  const ScalarOp combine = node.choice("mode", {"avg", "max"}) == 0 ? ScalarOp::Add : ScalarOp::Max;
-  const std::array<AxisTaps, 2> taps = {{{2, rows.taps}, {3, columns.taps}}};
-  const Value samples = interpolate(x, shape, at, taps, combine);
-  const Value count = maximum(rows.count, 0) * maximum(columns.count, 0);
-  Value y = sum(samples, {4, 5}) / maximum(count, 1);
-  if (combine == ScalarOp::Max) {
-    y = reduce(combine, select(rows.used & columns.used, samples, -kInfinity), {4, 5});
-    y = select(less(0, count), y, 0);
-  }
-  return cast(drop_axes(y, {4, 5}), x.dtype());
-}
-
-/// The axes are [region, channel, bin row, bin column, row, column].
-Results max_roi_pool(const Context& node) {
-  const Value x = input_of_rank(node, 0, 4);
-  const Value regions = widened(reshape(input_of_rank(node, 1, 2), {node.input(1).size(0), 5}));
-  const auto bins = per_axis(node, "pooled_shape", 2, 1);
-  const auto field = [&](int64_t column) { return along(take(regions, 1, column), 0, 6); };
-  const auto edge = [&](int64_t column) {  // Rounded half away from zero.
-    const Value scaled = field(column) * node.real("spatial_scale", 1);
-    return where(less(scaled, 0), -floor(0.5 - scaled), floor(scaled + 0.5));
-  };
-  const auto covered = [&](int64_t axis) {
-    const Value start = edge(2 - axis);
-    const Value size = maximum(edge(4 - axis) - start + 1, 1) / static_cast<double>(bins[axis]);
-    const Value bin = cast(arange(bins[axis], 3 - axis), start.dtype());
-    const Value offset = cast(arange(x.size(2 + axis), 1 - axis), start.dtype()) - start;
-    return less_equal(floor(bin * size), offset) & less(offset, (bin + 1) * size);
-  };
-  const Value images =
-      gather(x, 0, checked_indices(cast(take(regions, 1, 0), DType::Int64), x.size(0)));
-  const Value inside = covered(0) & covered(1);
-  const Value largest =
-      reduce(ScalarOp::Max, select(inside, unsqueeze(unsqueeze(images, 2), 2), -kInfinity), {4, 5});
-  return drop_axes(select(reduce(ScalarOp::Max, inside, {4, 5}), largest, 0), {4, 5});
-}
-
 /// Samples the image at every tap of every position, and multiplies that matrix by the weights.
 Results deform_conv(const Context& node) {
   const Value x = node.input(0);
@@ -198,9 +108,6 @@ constexpr Operator kOperators[] = {
     {"AffineGrid", 20, affine_grid, "align_corners"},
     {"DeformConv", 19, deform_conv, "dilations group kernel_shape offset_group pads strides"},
     {"GridSample", 16, grid_sample, "align_corners mode padding_mode"},
-    {"MaxRoiPool", 1, max_roi_pool, "pooled_shape spatial_scale"},
-    {"RoiAlign", 10, roi_align,
-     "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},
     {"GridSample", 1, grid_sample, "align_corners mode padding_mode", kMicrosoftDomain},
 };
 

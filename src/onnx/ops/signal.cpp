@@ -10,8 +10,12 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-/// The longest transform that is one matrix product if its length has factors.
+/// The longest transform that is one matrix product.
 constexpr int64_t kLongestDirect = 1024;
+
+/// The same where the matrix costs more than its use: if the length varies, so that each call would
+/// work the matrix out, or if few rows share it.
+constexpr int64_t kShort = 64;
 
 struct Complex {
   Value real;
@@ -42,21 +46,59 @@ Complex roots_of_unity(const Shape& shape, const Dim& length, int sign, DType dt
   return {look_up(ScalarOp::Cos), look_up(ScalarOp::Sin)};
 }
 
-/// The largest factor that is not above the square root, or 1 if the length needs no splitting.
-int64_t split_factor(const Dim& length) {
-  if (length <= kLongestDirect) return 1;
-  const int64_t size = length.specialize();
-  auto factor = static_cast<int64_t>(std::sqrt(size));
-  while (size % factor != 0) --factor;
+Value fitted(const Value& x, const Dim& length) {
+  return pad_axis(x, -1, 0, length - x.size(-1), zero(x.dtype()));
+}
+
+/// The largest factor that is not above the square root.
+int64_t split_factor(int64_t length) {
+  auto factor = static_cast<int64_t>(std::sqrt(length));
+  while (length % factor != 0) --factor;
   return factor;
 }
 
-/// The first `bins` frequencies of the last axis. A long one takes a step of Cooley and Tukey's.
-Complex transform(const Complex& x, const Dim& bins, int sign) {
+Complex transform(const Complex& x, const Dim& bins, int sign, int64_t longest = kLongestDirect);
+
+/// exp(sign pi i n^2 / length), for int64 `n`.
+Complex chirp(const Value& n, const Dim& length, int sign, DType dtype) {
+  const Value steps = binary(ScalarOp::Remainder, square(n), ir::scalar(2 * length));
+  const Value angles =
+      cast(steps, DType::Float64) * (sign * std::numbers::pi / number(length, DType::Float64));
+  return {cast(map(ScalarOp::Cos, {angles}), dtype), cast(map(ScalarOp::Sin, {angles}), dtype)};
+}
+
+/// Bluestein's transform, for any length: a convolution with a chirp, done by transforms whose
+/// length is a power of two. One program serves all the lengths that need the same power.
+Complex chirp_transform(const Complex& x, const Dim& bins, int sign) {
   const Dim length = x.real.size(-1);
   const DType dtype = x.real.dtype();
-  const int64_t rows = split_factor(length);
-  if (rows == 1) return product(x, roots_of_unity({length, bins}, length, sign, dtype), ir::matmul);
+  int64_t size = 1;
+  while (size < 2 * length - 1) size *= 2;
+  const auto fast = [&](const Complex& y, int direction) {
+    return transform(y, size, direction, kShort);
+  };
+  const Value distance = minimum(arange(size), ir::scalar(Dim(size)) - arange(size));
+  const Complex filter =
+      fast(chirp(distance, length, -sign, dtype), -1).each([&](const Value& part) {
+        return part / static_cast<double>(size);
+      });
+  Complex y = product(x, chirp(arange(length), length, sign, dtype), std::multiplies());
+  y = fast(y.each([&](const Value& part) { return fitted(part, size); }), -1);
+  y = fast(product(y, filter, std::multiplies()), 1);
+  y = y.each([&](const Value& part) { return slice(part, -1, 0, bins); });
+  return product(y, chirp(arange(bins), length, sign, dtype), std::multiplies());
+}
+
+/// The first `bins` frequencies of the last axis. One that is over `longest` takes a step of Cooley
+/// and Tukey's, if its length has factors.
+Complex transform(const Complex& x, const Dim& bins, int sign, int64_t longest) {
+  const Dim length = x.real.size(-1);
+  const DType dtype = x.real.dtype();
+  if (length <= (length.is_constant() ? longest : kShort)) {
+    return product(x, roots_of_unity({length, bins}, length, sign, dtype), ir::matmul);
+  }
+  const int64_t rows = length <= longest ? 1 : split_factor(length.specialize());
+  if (rows == 1) return chirp_transform(x, bins, sign);
 
   const int64_t columns = length.specialize() / rows;
   const Shape leading = head(x.real.shape(), x.real.rank() - 1);
@@ -64,9 +106,9 @@ Complex transform(const Complex& x, const Dim& bins, int sign) {
   Complex y = x.each([&](const Value& part) {
     return reshape(part, join(leading, {rows, columns}));
   });
-  y = transform(y.each(flipped), rows, sign).each(flipped);
-  y = product(y, roots_of_unity({rows, columns}, length, sign, dtype), std::multiplies());
-  return transform(y, columns, sign).each([&](const Value& part) {
+  y = transform(y.each(flipped), rows, sign, longest).each(flipped);
+  y = product(y, roots_of_unity({rows, columns}, rows * columns, sign, dtype), std::multiplies());
+  return transform(y, columns, sign, longest).each([&](const Value& part) {
     return slice(reshape(flipped(part), join(leading, {length})), -1, 0, bins);
   });
 }
@@ -88,10 +130,6 @@ Dim length_of(const Context& node, size_t index, const Dim& fallback) {
   Dim length = node.has_input(index) ? node.dim_of(node.input(index)) : fallback;
   require(length > 0, "a length must be positive, but one is {}", length.hint());
   return length;
-}
-
-Value fitted(const Value& x, const Dim& length) {
-  return pad_axis(x, -1, 0, length - x.size(-1), zero(x.dtype()));
 }
 
 Results dft(const Context& node) {

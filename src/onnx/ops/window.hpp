@@ -42,7 +42,7 @@ Value convolve(const Context& node, const Value& image, const Value& weights);
 Shape pool_taps(const Context& node, const Value& image);
 PaddedWindow pool_window(const Context& node, const Value& image);
 
-/// Combines the elements in each window, where padding holds `fill`.
+/// Combines the elements in each window, where padding holds `fill`, which changes no result.
 Value pool(ScalarOp combine, const Value& image, const ir::Window& window, const Value& fill);
 
 /// Averages over windows as the node's attributes say. Halves give float32.
