@@ -13,6 +13,8 @@ BIN := $(VENV)/bin
 BUILD := build/venv
 SIMULATOR = "$(CURDIR)/$(BUILD)/tests/fake_cuda"
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+CONDA_FORGE := micromamba create --yes --quiet --channel conda-forge --prefix
+PYTORCH := build/pytorch
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PATH := $(abspath $(BIN)):$(PATH)
 # The name that the CMake preset finds, so that ccache serves both builds.
@@ -29,11 +31,11 @@ CUDA_HINT = CUDA_HOME="$(WHEELS)/cu13"
 endif
 
 .PHONY: help demo install test test-gpu test-libraries test-abi ort lint format bench check packages
-.PHONY: wheel wheels test-packages test-ray asan tsan fuzz clang
+.PHONY: wheel wheels test-packages test-pytorch-libraries test-ray asan tsan fuzz clang
 .NOTPARALLEL:
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-23s %s\n", $$1, $$2 }' Makefile
 
 demo: install $(VENV)/test.installed ## Make a small model, run it and time it
 	$(BIN)/python examples/demo.py build/demo.onnx
@@ -56,19 +58,28 @@ test-gpu: ## Run the same tests, and fail if there is no GPU
 	HOTLOOP_REQUIRE_GPU=1 $(MAKE) test
 
 # These go in without their dependencies, which name a build of OpenCV that needs a desktop.
-test-libraries: install $(VENV)/test.installed $(VENV)/library-needs.installed $(VENV)/converters.installed ## Run libraries made for ONNX Runtime on both
+test-libraries: install $(VENV)/test.installed $(VENV)/library-needs.installed $(VENV)/converters.installed $(VENV)/plain-libraries.installed ## Run libraries made for ONNX Runtime on both
 	$(PIP) --no-deps --ignore-requires-python $$($(BIN)/python tools/requirements.py libraries)
-	$(BIN)/pytest tests/libraries
+	$(BIN)/pytest tests/libraries -m 'not pytorch'
+
+test-pytorch-libraries: install | $(PYTORCH) ## The same for Optimum and sentence-transformers
+	$(PYTORCH)/bin/pip install --quiet $$($(BIN)/python tools/requirements.py pytorch-libraries)
+	PYTHONPATH=$(CURDIR)/$(BUILD)/python $(PYTORCH)/bin/pytest tests/libraries/libraries_test.py -m pytorch
+
+# PyPI's PyTorch brings gigabytes of CUDA with it.
+$(PYTORCH):
+	$(CONDA_FORGE) $(abspath $@) pip 'pytorch=*=cpu_generic*' \
+	  python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())')
 
 ort: install ## Build libonnxruntime.so, ONNX Runtime's C ABI, in build/venv/lib
 	cmake --build $(BUILD) --target hotloop_ort
 
-test-abi: ort $(VENV)/test.installed | $(ORT_PREFIX) ## Run C++ and C# programs on it and on ONNX Runtime
+test-abi: ort $(VENV)/test.installed $(VENV)/abi.installed | $(ORT_PREFIX) ## Run C++ and C# programs on it and on ONNX Runtime
 	@tools/install-packages mono-mcs
 	ORT_PREFIX=$(ORT_PREFIX) HOTLOOP_ORT_LIB=$(BUILD)/lib $(BIN)/pytest tests/abi
 
 $(ORT_PREFIX):
-	micromamba create --yes --prefix $(abspath $@) --channel conda-forge 'onnxruntime-cpp=1.24.2=*cpu*'
+	$(CONDA_FORGE) $(abspath $@) 'onnxruntime-cpp=1.24.2=*cpu*'
 
 wheel: $(REQUIREMENTS) $(VENV)/wheel.installed ## Build a wheel in dist, with its native libraries
 	rm -rf build/unbundled

@@ -23,6 +23,10 @@ Tensor empty(DType dtype, std::vector<int64_t> shape, int ordinal = 0);
 /// memory if that GPU cannot be used.
 Tensor pinned_empty(DType dtype, std::vector<int64_t> shape, int ordinal = 0);
 
+/// The first GPU that this process has opened, through hotloop or another library, or else 0.
+/// Pinning memory through it opens no further one.
+int ordinal_in_use();
+
 /// A view of GPU memory that the caller keeps alive.
 inline Tensor borrow(DType dtype, std::vector<int64_t> shape, const void* data) {
   return {

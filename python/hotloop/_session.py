@@ -133,10 +133,13 @@ class Session:
 
     def _open(self, models: list[Path | bytes]) -> None:
         sources = [(os.fsencode(model), isinstance(model, Path)) for model in models]
-        self._native = _core.Session.open(sources, self._links, *self._options)
+        self._native = self._load(sources)
         self._models = [model.absolute() if isinstance(model, Path) else model for model in models]
         self._queue = _core.RequestQueue()
         self._encoded_outputs = [info for info in self.outputs if info.strings or info.keys]
+
+    def _load(self, sources: list[tuple[bytes, bool]]) -> _core.Session:
+        return _core.Session.open(sources, self._links, *self._options)
 
     def __getstate__(self) -> tuple[dict[str, Any], list[bytes]]:
         """Takes the files' contents along, since another machine may not have the files."""

@@ -35,6 +35,8 @@ Tensor pinned_empty(DType dtype, std::vector<int64_t> shape, int /*ordinal*/) {
   return Tensor::empty(dtype, std::move(shape));
 }
 
+int ordinal_in_use() { return 0; }
+
 Tensor empty(DType /*dtype*/, std::vector<int64_t> /*shape*/, int /*ordinal*/) { refuse(); }
 int ordinal_of(const void* /*data*/) { refuse(); }
 Tensor packed(const Tensor& /*array*/, std::span<const int64_t> /*byte_strides*/) { refuse(); }

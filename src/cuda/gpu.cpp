@@ -80,6 +80,22 @@ Tensor pinned_empty(DType dtype, std::vector<int64_t> shape, int ordinal) {
   return device.new_pinned(dtype, std::move(shape), uncounted);
 }
 
+int ordinal_in_use() try {
+  int count = 0;
+  driver().cuDeviceGetCount(&count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice device = 0;
+    unsigned flags = 0;
+    int is_open = 0;
+    driver().cuDeviceGet(&device, ordinal);
+    driver().cuDevicePrimaryCtxGetState(device, &flags, &is_open);
+    if (is_open != 0) return ordinal;
+  }
+  return 0;
+} catch (const DeviceError&) {
+  return 0;
+}
+
 int ordinal_of(const void* data) {
   unsigned type = 0;
   int ordinal = 0;

@@ -120,8 +120,12 @@ void read_type(Message message, TensorInfo& info) {
 
 class ModelReader {
  public:
-  ModelReader(const SharedBytes& file, std::optional<std::filesystem::path> path)
-      : bytes_(file.view), tensors_(file, std::move(path)) {}
+  ModelReader(const SharedBytes& file, std::optional<std::filesystem::path> path,
+              const Supplied& supplied)
+      : bytes_(file.view),
+        tensors_(file,
+                 supplied.data_folder.empty() ? std::move(path) : supplied.data_folder / "model",
+                 supplied.initializers) {}
 
   /// Gives nothing if the bytes are a message with no graph in it.
   std::optional<Model> read() && {
@@ -355,11 +359,12 @@ std::string_view diagnose(std::string_view bytes) {
   return "it is cut short, damaged or in another format; export or download it again";
 }
 
-Model parse(const SharedBytes& file, const std::optional<std::filesystem::path>& path) {
+Model parse(const SharedBytes& file, const std::optional<std::filesystem::path>& path,
+            const Supplied& supplied) {
   const std::string source = path ? fmt::format("\"{}\"", path->string()) : "the buffer";
   std::optional<Model> model;
   try {
-    model = ModelReader(file, path).read();
+    model = ModelReader(file, path, supplied).read();
   } catch (const protozero::exception&) {
     model.reset();
   } catch (const ModelError& error) {
@@ -372,7 +377,7 @@ Model parse(const SharedBytes& file, const std::optional<std::filesystem::path>&
 
 }  // namespace
 
-Model read_model(const std::filesystem::path& path) {
+Model read_model(const std::filesystem::path& path, const Supplied& supplied) {
   SharedBytes file;
   try {
     file = file_bytes(path);
@@ -385,11 +390,12 @@ Model read_model(const std::filesystem::path& path) {
       throw MissingFileError(message);
     throw ModelError(message);
   }
-  return parse(file, path);
+  return parse(file, path, supplied);
 }
 
-Model read_model(std::span<const std::byte> bytes) {
-  return parse(copy_bytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()}), {});
+Model read_model(std::span<const std::byte> bytes, const Supplied& supplied) {
+  return parse(copy_bytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()}), {},
+               supplied);
 }
 
 std::pair<std::string, Tensor> read_tensor_file(const std::filesystem::path& path) {

@@ -3,16 +3,25 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <map>
 #include <span>
 
 #include "onnx/model.hpp"
 
 namespace hotloop::onnx {
 
-Model read_model(const std::filesystem::path& path);
+/// Weights that do not come from the model's file or from beside it.
+struct Supplied {
+  std::filesystem::path data_folder;  ///< Where the external data is. Empty if beside the model.
 
-/// Copies the bytes. The model cannot have external data.
-Model read_model(std::span<const std::byte> bytes);
+  /// Host tensors that replace the initialisers of their names, whose elements are then not read.
+  std::map<std::string, Tensor> initializers;
+};
+
+Model read_model(const std::filesystem::path& path, const Supplied& supplied = {});
+
+/// Copies the bytes. The model can have external data only if a folder is supplied.
+Model read_model(std::span<const std::byte> bytes, const Supplied& supplied = {});
 
 /// A file of one TensorProto, such as the input_0.pb of a model's test data, and its name. Here a
 /// fault is an InputError.

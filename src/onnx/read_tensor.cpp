@@ -91,24 +91,6 @@ SharedBytes typed_bytes(const TensorFields& fields, DType dtype) {
   return copy_bytes(bytes);
 }
 
-std::shared_ptr<const Initializer> from_bytes(DType dtype, const std::vector<int64_t>& shape,
-                                              const SharedBytes& bytes) {
-  const size_t packing = elements_in_a_byte(dtype);
-  if (packing > 1 || dtype == DType::Bool) {
-    Tensor tensor = Tensor::empty(dtype, shape);
-    const size_t bits = 8 / packing;
-    const std::span<uint8_t> elements = tensor.elements<uint8_t>();
-    for (size_t i = 0; i < elements.size(); ++i) {
-      const unsigned byte = static_cast<uint8_t>(bytes.view[i / packing]);
-      const unsigned element = (byte >> (i % packing * bits)) & ((1U << bits) - 1);
-      elements[i] = dtype == DType::Bool ? std::min(element, 1U) : element;
-    }
-    bytes.release_pages();
-    return std::make_shared<const Initializer>(tensor);
-  }
-  return std::make_shared<const Initializer>(dtype, shape, bytes);
-}
-
 bool is_inside(const fs::path& path, const fs::path& folder) {
   const fs::path relative = path.lexically_relative(folder);
   return !relative.empty() && *relative.begin() != "..";
@@ -122,7 +104,7 @@ fs::path confined(const fs::path& model, const fs::path& location) {
   if (location.is_relative() && location.native().find('\0') == std::string::npos &&
       is_inside(named, folder)) {
     fs::path target = fs::weakly_canonical(named);
-    if (is_inside(target, folder) || is_inside(target, fs::canonical(model).parent_path())) {
+    if (is_inside(target, folder) || is_inside(target, fs::weakly_canonical(model).parent_path())) {
       return target;
     }
   }
@@ -147,9 +129,29 @@ size_t number_at(const std::map<std::string, std::string>& entries, const std::s
 
 }  // namespace
 
-TensorReader::TensorReader(SharedBytes file, std::optional<fs::path> path)
+std::shared_ptr<const Initializer> from_bytes(DType dtype, const std::vector<int64_t>& shape,
+                                              const SharedBytes& bytes) {
+  const size_t packing = elements_in_a_byte(dtype);
+  if (packing > 1 || dtype == DType::Bool) {
+    Tensor tensor = Tensor::empty(dtype, shape);
+    const size_t bits = 8 / packing;
+    const std::span<uint8_t> elements = tensor.elements<uint8_t>();
+    for (size_t i = 0; i < elements.size(); ++i) {
+      const unsigned byte = static_cast<uint8_t>(bytes.view[i / packing]);
+      const unsigned element = (byte >> (i % packing * bits)) & ((1U << bits) - 1);
+      elements[i] = dtype == DType::Bool ? std::min(element, 1U) : element;
+    }
+    bytes.release_pages();
+    return std::make_shared<const Initializer>(tensor);
+  }
+  return std::make_shared<const Initializer>(dtype, shape, bytes);
+}
+
+TensorReader::TensorReader(SharedBytes file, std::optional<fs::path> path,
+                           std::map<std::string, Tensor> replacements)
     : file_(std::move(file)),
       path_(std::move(path)),
+      replacements_(std::move(replacements)),
       allowance_(limits::kTensorBytesForFree +
                  limits::kTensorBytesForAFileByte * file_.view.size()) {}
 
@@ -196,6 +198,14 @@ SharedBytes TensorReader::external(const std::map<std::string, std::string>& ent
 std::shared_ptr<const Initializer> TensorReader::dense(wire::Message message, std::string& name) {
   const TensorFields fields = read_fields(message, name);
   const DType dtype = dtype_from_code(fields.type);
+  if (const auto found = replacements_.find(name); found != replacements_.end()) {
+    const Tensor& given = found->second;
+    if (given.dtype() != dtype || given.shape() != fields.shape) {
+      fail<InputError>("the initialiser \"{}\" is {}, but {} is given for it; give one that fits",
+                       name, describe(Tensor(dtype, fields.shape, nullptr)), describe(given));
+    }
+    return std::make_shared<const Initializer>(given);
+  }
   try {
     const size_t unpacked = checked_count(fields.shape) * size_of(dtype);
     const size_t packing = elements_in_a_byte(dtype);

@@ -12,10 +12,16 @@
 
 namespace hotloop::onnx {
 
+/// From elements as a file stores them: types narrower than a byte are packed.
+std::shared_ptr<const Initializer> from_bytes(DType dtype, const std::vector<int64_t>& shape,
+                                              const SharedBytes& bytes);
+
 class TensorReader {
  public:
-  /// The messages lie in `file`, which came from `path` if it came from one.
-  TensorReader(SharedBytes file, std::optional<std::filesystem::path> path);
+  /// The messages lie in `file`, which came from `path` if it came from one. A dense tensor that
+  /// has the name of one of the `replacements` gives way to it.
+  TensorReader(SharedBytes file, std::optional<std::filesystem::path> path,
+               std::map<std::string, Tensor> replacements = {});
 
   /// Sets `name` first, so that it is known even if the type is then found to be unsupported.
   std::shared_ptr<const Initializer> dense(wire::Message message, std::string& name);
@@ -29,6 +35,7 @@ class TensorReader {
 
   SharedBytes file_;
   std::optional<std::filesystem::path> path_;
+  std::map<std::string, Tensor> replacements_;
   std::map<std::string, std::filesystem::path> locations_;
   std::map<std::filesystem::path, SharedBytes> external_files_;
   size_t allowance_;

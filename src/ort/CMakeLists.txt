@@ -8,7 +8,8 @@ set_target_properties(hotloop_ort PROPERTIES OUTPUT_NAME onnxruntime SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_include_directories(hotloop_ort PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(hotloop_ort PRIVATE HOTLOOP_VERSION="${PROJECT_VERSION}"
-                           HOTLOOP_ORT_NEWEST_VERSION=${newest_version})
+                           HOTLOOP_ORT_NEWEST_VERSION=${newest_version}
+                           HOTLOOP_ORT_RELEASE="1.${newest_version}.0")
 target_link_libraries(hotloop_ort PRIVATE hotloop fmt::fmt)
 
 # A program that was linked against ONNX Runtime asks the loader for a symbol version named after

@@ -57,6 +57,7 @@ Entries binding_entries() {
          place_of(binding.outputs, name) = {value, std::holds_alternative<Tensor>(value.datum)};
        })},
       {"BindOutputToDevice", entry([](Binding& binding, Name name, const MemoryInfo& memory) {
+         memory.require_served();
          place_of(binding.outputs, name) = {{.memory = memory}};
        })},
       {"RunWithBinding", entry([](InferenceSession& session, const RunOptions* options,

@@ -10,6 +10,12 @@
 
 namespace hotloop::ort {
 
+void MemoryInfo::require_served() const {
+  if (name != "Cpu" && name != "Cuda" && name != "CudaPinned") {
+    refuse(Code::InvalidArgument, R"(hotloop has no memory "{}"; use "Cpu" or "Cuda")", name);
+  }
+}
+
 void* Allocator::allocate(size_t bytes) {
   if (bytes == 0) return nullptr;
   void* const memory = allocate_bytes(this, bytes);
@@ -93,11 +99,10 @@ Entries memory_entries() {
   return {
       {"CreateMemoryInfo",
        entry([](std::string_view name, int allocator_type, int id, int memory_type) {
-         if (name != "Cpu" && name != "Cuda" && name != "CudaPinned") {
-           refuse(Code::InvalidArgument, R"(hotloop has no memory "{}"; use "Cpu" or "Cuda")",
-                  name);
-         }
-         return new MemoryInfo{std::string(name), allocator_type, id, memory_type};
+         const MemoryInfo info{std::string(name), allocator_type, id, memory_type};
+         // Node's binding describes WebGPU's memory for each call, whether or not it uses any.
+         if (name != "WebGPU_Buf" && name != "WebGPU_Buffer") info.require_served();
+         return new MemoryInfo(info);
        })},
       {"CreateCpuMemoryInfo", entry([](int allocator_type, int memory_type) {
          return new MemoryInfo{.allocator_type = allocator_type, .memory_type = memory_type};
@@ -112,10 +117,11 @@ Entries memory_entries() {
       {"MemoryInfoGetDeviceMemType",
        plain([](Info* info) { return info->name == "CudaPinned" ? 5 : 0; })},
       {"MemoryInfoGetVendorId",
-       plain([](Info* info) { return info->name == "Cpu" ? 0U : 0x10DEU; })},
+       plain([](Info* info) { return info->name.starts_with("Cuda") ? 0x10DEU : 0U; })},
       {"ReleaseMemoryInfo", release<MemoryInfo>()},
       {"GetAllocatorWithDefaultOptions", entry([] { return host_allocator(); })},
       {"CreateAllocator", entry([](const InferenceSession& session, Info& info) {
+         info.require_served();
          if (info.name == "Cpu") return host_allocator();
          if (!session.cuda()) {
            refuse(Code::InvalidArgument,

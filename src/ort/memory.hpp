@@ -18,6 +18,9 @@ struct MemoryInfo {
 
   bool operator==(const MemoryInfo&) const = default;
   Memory memory() const { return name == "Cuda" ? Memory::Device : Memory::Host; }
+
+  /// Raises a status if no tensor can lie there.
+  void require_served() const;
 };
 
 /// Has the layout of OrtAllocator, which callers also implement.

@@ -4,7 +4,9 @@
 #include <cstring>
 #include <utility>
 
+#include "hotloop/gpu.hpp"
 #include "ort/entry.hpp"
+#include "ort/values.hpp"
 
 namespace hotloop::ort {
 
@@ -76,6 +78,26 @@ void read_setting(const SessionOptions& options, Text key, char* buffer, size_t&
   std::memcpy(buffer, found->second.c_str(), size);
 }
 
+void add_initializer(SessionOptions& options, Text name, const Value& value) {
+  if (value.tensor().memory() != Memory::Host) {
+    refuse(Code::InvalidArgument, "the initialiser \"{}\" is on a GPU; give it in host memory",
+           name);
+  }
+  if (!options.initializers.emplace(name, value.tensor()).second) {
+    refuse(Code::InvalidArgument, "the initialiser \"{}\" is given twice; give it once", name);
+  }
+}
+
+/// The caller may free these once the session is made, and hotloop reads weights later than that.
+void add_copies(SessionOptions& options, Texts names, const Value* const* values, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    const Tensor& given = required((&required(values))[i]).tensor();
+    const Tensor copy = Tensor::empty(given.dtype(), given.shape());
+    gpu::copy(copy, given);
+    add_initializer(options, &required((&required(names))[i]), {copy});
+  }
+}
+
 Entries environment_entries() {
   using Logger = Environment::Logger;
   return {
@@ -126,6 +148,16 @@ Entries provider_entries() {
       {"UpdateCUDAProviderOptionsWithValue", entry([](CudaOptions& cuda, Text key, void* value) {
          if (key == "user_compute_stream") cuda.stream = value;
        })},
+      {"GetCUDAProviderOptionsByName", entry([](const CudaOptions& cuda, Text key) {
+         if (key != "user_compute_stream") {
+           refuse(Code::InvalidArgument, R"(the option "{}" is no pointer; ask for it as a string)",
+                  key);
+         }
+         return cuda.stream;
+       })},
+      {"GetCUDAProviderOptionsAsString", entry([](const CudaOptions& cuda, Allocator& allocator) {
+         return allocator.copy(cuda.str());
+       })},
       {"ReleaseCUDAProviderOptions", release<CudaOptions>()},
   };
 }
@@ -157,6 +189,13 @@ Entries session_option_entries() {
       {"GetSessionConfigEntry",
        entry([](const SessionOptions& options, Text key, char* buffer, size_t& size) {
          read_setting(options, key, buffer, size);
+       })},
+      {"AddInitializer", entry([](SessionOptions& options, Text name, const Value& value) {
+         add_initializer(options, name, value);
+       })},
+      {"AddExternalInitializers",
+       entry([](SessionOptions& options, Texts names, const Value* const* values, size_t count) {
+         add_copies(options, names, values, count);
        })},
       {"ReleaseSessionOptions", release<SessionOptions>()},
   };

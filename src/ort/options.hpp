@@ -33,6 +33,7 @@ struct SessionOptions {
   std::string copy_path;
   std::map<std::string, int64_t> sizes;  ///< Of named axes.
   Settings settings;
+  Initializers initializers;
 };
 
 struct RunOptions {

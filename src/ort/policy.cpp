@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "hotloop/session.hpp"
+#include "onnx/read.hpp"
+#include "runtime/errors.hpp"
 
 namespace hotloop::ort {
 namespace {
@@ -49,6 +50,17 @@ void CudaOptions::set(std::string_view key, std::string_view value) {
     stream = reinterpret_cast<void*>(parse<uintptr_t>(key, value));
 }
 
+std::string CudaOptions::str() const {
+  return fmt::format("device_id={};use_tf32={:d};gpu_mem_limit={};user_compute_stream={}",
+                     device_id, use_tf32, memory_limit != 0 ? memory_limit : UINT64_MAX,
+                     reinterpret_cast<uintptr_t>(stream));
+}
+
+Options CudaOptions::session_options(int threads) const {
+  return {fmt::format("cuda:{}", device_id), use_tf32 ? Precision::TF32 : Precision::FP32, threads,
+          static_cast<int64_t>(std::min<uint64_t>(memory_limit, INT64_MAX))};
+}
+
 std::span<const char* const> available_providers() {
   static constexpr const char* kNames[] = {kCuda, kCpu};
   return std::span(kNames).last(available_devices().size() > 1 ? 2 : 1);
@@ -63,9 +75,7 @@ std::optional<CudaOptions> load_on_first(std::span<const Provider> providers, in
     if (name == kCpu) break;
     try {
       if (name != kCuda) throw DeviceError(fmt::format("hotloop has only {} and {}", kCuda, kCpu));
-      load({fmt::format("cuda:{}", cuda.device_id),
-            cuda.use_tf32 ? Precision::TF32 : Precision::FP32, threads,
-            static_cast<int64_t>(std::min<uint64_t>(cuda.memory_limit, INT64_MAX))});
+      load(cuda.session_options(threads));
       return cuda;
     } catch (const DeviceError& error) {
       warn(
@@ -81,6 +91,21 @@ std::optional<CudaOptions> load_on_first(std::span<const Provider> providers, in
   }
   load({.device = "cpu", .threads = threads});
   return std::nullopt;
+}
+
+Session open_session(const ModelSource& model, const Options& options, const Settings& settings,
+                     const Initializers& initializers) try {
+  onnx::Supplied supplied{.initializers = initializers};
+  const auto folder = settings.find("session.model_external_initializers_file_folder_path");
+  if (folder != settings.end()) supplied.data_folder = folder->second;
+  const auto read = [&](const auto& source) { return onnx::read_model(source, supplied); };
+  onnx::Model loaded = std::visit(read, model);
+  for (TensorInfo& input : loaded.graph.inputs) {
+    if (input.shape && input.shape->empty()) input.shape.reset();
+  }
+  return {loaded, options};
+} catch (const std::exception&) {
+  runtime::rethrow_for_caller();
 }
 
 }  // namespace hotloop::ort

@@ -13,6 +13,7 @@
 
 #include "hotloop/error.hpp"
 #include "hotloop/options.hpp"
+#include "hotloop/session.hpp"
 
 namespace hotloop::ort {
 
@@ -55,6 +56,11 @@ struct CudaOptions {
 
   /// Takes one of the provider's options. Those that hotloop has no need of are passed over.
   void set(std::string_view key, std::string_view value);
+
+  /// Those that take effect, as "key=value;key=value".
+  std::string str() const;
+
+  Options session_options(int threads) const;
 };
 
 struct Provider {
@@ -71,5 +77,14 @@ std::optional<CudaOptions> load_on_first(std::span<const Provider> providers, in
                                          const Settings& settings,
                                          const std::function<void(const Options&)>& load,
                                          const std::function<void(const std::string&)>& warn);
+
+/// Host tensors that take the place of a model's initialisers, by name. They are not copied.
+using Initializers = std::map<std::string, Tensor>;
+
+/// Loads a model with the weights that a session's options supply: `initializers`, and the folder
+/// of external data that `settings` may name. As in ONNX Runtime, an input that is declared as a
+/// scalar takes any shape.
+Session open_session(const ModelSource& model, const Options& options, const Settings& settings,
+                     const Initializers& initializers);
 
 }  // namespace hotloop::ort

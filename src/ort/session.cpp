@@ -21,7 +21,7 @@ Session open(const Environment& environment, const Source& model, const SessionO
              std::optional<CudaOptions>& chosen) {
   std::optional<Session> session;
   const auto load = [&](const Options& given) {
-    std::visit([&](const auto& source) { session.emplace(source, given); }, model);
+    session = open_session(model, given, options.settings, options.initializers);
   };
   chosen = load_on_first(
       options.providers, options.has_own_threads ? options.threads : environment.threads,

@@ -92,6 +92,7 @@ Entries session_entries() {
                                           size_t size, const SessionOptions* options) {
          return new_session(environment, list(data, size), options);
        })},
+      {"SessionReleaseCapturedGraph", ignored()},
       {"ReleaseSession", release<InferenceSession>()},
       {"Run", run_entry()},
       {"SessionGetInputCount", count_entry<&Session::inputs>()},

@@ -1,4 +1,4 @@
-// The slots of ONNX Runtime's OrtApi table, in order, up to version 24. New versions only append.
+// The slots of ONNX Runtime's OrtApi table, in order, up to version 28. New versions only append.
 #pragma once
 
 #include <string_view>
@@ -122,7 +122,10 @@ ReleaseDeviceEpIncompatibilityDetails GetCompatibilityInfoFromModel
 GetCompatibilityInfoFromModelBytes CreateEnvWithOptions Session_GetEpGraphAssignmentInfo
 EpAssignedSubgraph_GetEpName EpAssignedSubgraph_GetNodes EpAssignedNode_GetName
 EpAssignedNode_GetDomain EpAssignedNode_GetOperatorType RunOptionsSetSyncStream
-GetTensorElementTypeAndShapeDataReference
+GetTensorElementTypeAndShapeDataReference RunOptionsEnableProfiling RunOptionsDisableProfiling
+KernelInfoGetAttributeArray_string SetPerSessionThreadPoolCallbacks GetMemPatternEnabled
+GetSessionExecutionMode SessionReleaseCapturedGraph GetExperimentalFunction
+KernelContext_GetSyncStream
 )";
 
 }  // namespace hotloop::ort

@@ -91,6 +91,7 @@ Entries general_entries() {
       {"ReleaseStatus", release<Status>()},
       {"GetBuildInfoString", plain([]() -> const char* { return "hotloop " HOTLOOP_VERSION; })},
       {"GetTrainingApi", ignored()},
+      {"GetExperimentalFunction", ignored()},
       {"GetCompileApi", missing_table<kCompileApi>()},
       {"GetModelEditorApi", missing_table<kEditorApi>()},
       {"GetEpApi", missing_table<kProviderApi>()},
@@ -125,9 +126,10 @@ const Table* get_api(uint32_t version) {
   return nullptr;
 }
 
+/// Bindings compare the release with the one that they were made for, so it is the newest served.
 struct ApiBase {
   const Table* (*api)(uint32_t) = get_api;
-  const char* (*version)() = []() -> const char* { return "1.24.0"; };
+  const char* (*version)() = []() -> const char* { return HOTLOOP_ORT_RELEASE; };
 };
 
 }  // namespace

@@ -1,42 +1,11 @@
 #include "ort/types.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "ort/entry.hpp"
 
 namespace hotloop::ort {
 namespace {
-
-using Element = std::pair<int, DType>;
-
-constexpr auto kElements = std::to_array<Element>({
-    {1, DType::Float32},
-    {2, DType::UInt8},
-    {3, DType::Int8},
-    {4, DType::UInt16},
-    {5, DType::Int16},
-    {6, DType::Int32},
-    {7, DType::Int64},
-    {9, DType::Bool},
-    {10, DType::Float16},
-    {11, DType::Float64},
-    {12, DType::UInt32},
-    {13, DType::UInt64},
-    {16, DType::BFloat16},
-    {17, DType::Float8E4M3FN},
-    {18, DType::Float8E4M3FNUZ},
-    {19, DType::Float8E5M2},
-    {20, DType::Float8E5M2FNUZ},
-    {21, DType::UInt4},
-    {22, DType::Int4},
-    {23, DType::Float4E2M1},
-    {24, DType::Float8E8M0},
-    {25, DType::UInt2},
-    {26, DType::Int2},
-});
-
-int element_of(DType dtype) { return std::ranges::find(kElements, dtype, &Element::second)->first; }
 
 Type wrapped(Kind kind, Type contained) {
   return {kind, {}, std::make_shared<const Type>(std::move(contained))};
@@ -56,20 +25,20 @@ Entry cast_to_wrapper() {
 }  // namespace
 
 void require_unpacked(DType dtype) {
-  if (dtype >= DType::Float4E2M1) {
+  if (is_packed(dtype)) {
     refuse(Code::NotImplemented,
            "hotloop cannot use packed buffers of {}; cast it inside the model", name_of(dtype));
   }
 }
 
 DType buffer_dtype(int element) {
-  const auto* found = std::ranges::find(kElements, element, &Element::first);
-  if (found == kElements.end()) {
+  const std::optional<DType> dtype = dtype_of_element(element);
+  if (!dtype) {
     refuse(Code::NotImplemented, "hotloop has no element type {}; use numbers or booleans",
            element);
   }
-  require_unpacked(found->second);
-  return found->second;
+  require_unpacked(*dtype);
+  return *dtype;
 }
 
 Type type_of(const TensorInfo& info, const std::map<std::string, int64_t>& sizes) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "hotloop/session.hpp"
+#include "ort/elements.hpp"
 
 namespace hotloop::ort {
 
@@ -16,7 +17,7 @@ enum class Kind : int { Unknown = 0, Tensor = 1, Sequence = 2, Optional = 6 };
 
 /// An OrtTensorTypeAndShapeInfo.
 struct TensorType {
-  int element = 0;  ///< A number of TensorProto.DataType.
+  int element = 0;  ///< An ONNXTensorElementDataType.
   bool has_shape = true;
   std::vector<int64_t> sizes;      ///< -1 where it is not fixed.
   std::vector<std::string> names;  ///< One for each size.

@@ -29,6 +29,7 @@ Tensor outline(const int64_t* sizes, size_t rank, int element) {
 
 Value* value_in(const MemoryInfo& memory, const Tensor& outline, void* data, size_t bytes,
                 Allocator* owner) {
+  memory.require_served();
   if (bytes < outline.bytes() || (data == nullptr && outline.bytes() != 0)) {
     refuse(Code::InvalidArgument, "the tensor needs {} bytes, but its buffer has {}",
            outline.bytes(), data != nullptr ? bytes : 0);
@@ -125,6 +126,12 @@ Entries value_entries() {
       {"GetTypeInfo", entry([](const Value& value) { return new Type(type_of(value.datum)); })},
       {"GetTensorTypeAndShape",
        entry([](const Value& value) { return new TensorType(type_of(value.tensor()).tensor); })},
+      {"GetTensorElementTypeAndShapeDataReference",
+       entry([](const Value& value, int& element, Sizes& sizes, size_t& rank) {
+         element = element_of(value.tensor().dtype());
+         rank = value.tensor().shape().size();
+         sizes = rank != 0 ? value.tensor().shape().data() : nullptr;
+       })},
       {"GetTensorMutableData", data},
       {"GetTensorData", data},
       {"GetTensorSizeInBytes", entry([](const Value& value) { return value.tensor().bytes(); })},

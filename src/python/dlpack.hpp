@@ -1,5 +1,4 @@
-// GPU tensors as DLPack capsules, of the unversioned kind that every library takes and gives.
-// Everything here needs the GIL.
+// Tensors as DLPack capsules, with a version or without. Everything here needs the GIL.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -17,10 +16,17 @@ struct StridedTensor {
   int ordinal;
 };
 
-/// A view, valid while the capsule lives.
-StridedTensor from_dlpack(nanobind::handle capsule);
+struct Imported {
+  StridedTensor view;  ///< On the host or a GPU. It is valid while `owner` lives.
+  nanobind::object owner;
+  bool is_read_only;
+};
 
-/// The capsule's consumer keeps `owner` alive.
-nanobind::object to_dlpack(const Tensor& tensor, int ordinal, nanobind::handle owner);
+/// Takes over the capsule's tensor, so the capsule cannot be used again.
+Imported from_dlpack(nanobind::handle capsule);
+
+/// Of a GPU tensor. The capsule's consumer keeps `owner` alive.
+nanobind::object to_dlpack(const Tensor& tensor, int ordinal, nanobind::handle owner,
+                           bool versioned);
 
 }  // namespace hotloop::python

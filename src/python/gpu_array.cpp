@@ -51,6 +51,20 @@ GpuArray view_at(uint64_t address, nb::handle shape, nb::handle dtype, nb::handl
   return view_of({std::move(tensor), numbers_in(byte_strides), ordinal}, std::move(owner));
 }
 
+/// A GpuArray, or a NumPy array if the capsule's tensor is on the host.
+nb::object view_dlpack(nb::handle capsule) {
+  auto [view, owner, is_read_only] = from_dlpack(capsule);
+  const Tensor& tensor = view.tensor;
+  if (tensor.memory() == Memory::Device) return nb::cast(view_of(view, owner));
+  if (tensor.count() != 0 && !is_row_major(view)) {
+    fail<InputError>("the capsule's tensor is not row-major; pass the array, or a packed copy");
+  }
+  nb::object array =
+      to_array({tensor.dtype(), tensor.shape(), {tensor.data(), [kept = owner](void*) {}}});
+  if (is_read_only) array.attr("flags").attr("writeable") = false;
+  return array;
+}
+
 nb::object to_host(const GpuArray& array) {
   const Tensor copy = Tensor::empty(array.tensor().dtype(), array.tensor().shape());
   without_gil([&] { gpu::copy(copy, array.tensor()); });
@@ -76,13 +90,15 @@ nb::object dlpack_of(nb::handle_t<GpuArray> self, const nb::kwargs& options) {
   if (!device.is_none() && !device.equal(self.attr("__dlpack_device__")())) {
     throw nb::buffer_error("a GpuArray stays on its GPU; call numpy() for a copy on the host");
   }
+  const nb::object newest = options.attr("get")("max_version");
+  const bool versioned = !newest.is_none() && nb::cast<int>(newest[0]) >= 1;
   if (!options.attr("get")("copy").is(Py_True))
-    return to_dlpack(array.lend(), array.ordinal(), self);
+    return to_dlpack(array.lend(), array.ordinal(), self, versioned);
   const Tensor& source = array.tensor();
   const nb::object copy = nb::cast(
       GpuArray(gpu::empty(source.dtype(), source.shape(), array.ordinal()), array.ordinal()));
   assign(nb::cast<const GpuArray&>(copy), self);
-  return copy.attr("__dlpack__")();
+  return to_dlpack(nb::cast<GpuArray&>(copy).lend(), array.ordinal(), copy, versioned);
 }
 
 nb::dict cuda_interface_of(GpuArray& array) {
@@ -129,19 +145,19 @@ GpuArray::~GpuArray() {
 
 void define_gpu_arrays(nb::module_& module) {
   define_class(module);
-  module.def("view_dlpack",
-             [](const nb::object& capsule) { return view_of(from_dlpack(capsule), capsule); });
+  module.def("view_dlpack", view_dlpack, nb::arg().none());
   module.def("view_at", view_at);
   module.def("gpu_empty", [](nb::handle shape, nb::handle dtype, int ordinal) {
     const DType element = dtype_of("the array", dtype);
     const std::vector<int64_t> sizes = numbers_in(shape);
     return GpuArray(without_gil([&] { return gpu::empty(element, sizes, ordinal); }), ordinal);
   });
-  module.def("pinned_empty", [](nb::handle shape, nb::handle dtype) {
+  module.def("pinned_empty", [](nb::handle shape, nb::handle dtype, int ordinal) {
     const DType element = dtype_of("the array", dtype);
     const std::vector<int64_t> sizes = numbers_in(shape);
-    return to_array(without_gil([&] { return gpu::pinned_empty(element, sizes); }));
+    return to_array(without_gil([&] { return gpu::pinned_empty(element, sizes, ordinal); }));
   });
+  module.def("ordinal_in_use", [] { return without_gil(gpu::ordinal_in_use); });
   module.def("wait_for_stream", [](int ordinal, uint64_t stream) {
     without_gil([&] { gpu::wait(ordinal, reinterpret_cast<gpu::Stream>(stream)); });
   });

@@ -34,6 +34,11 @@ auto with_inputs(const Feed& feed, const auto& work) {
   });
 }
 
+ModelSource source_of(const nb::bytes& contents, bool is_path) {
+  const std::string_view bytes(contents.c_str(), contents.size());
+  return is_path ? ModelSource(std::filesystem::path(bytes)) : std::as_bytes(std::span(bytes));
+}
+
 /// Each of `models` is some bytes, and whether they are a path. With no `links`, there is just one.
 Session open(const nb::list& models, nb::handle links, const nb::str& device, int precision,
              int threads, int64_t gpu_memory_limit) {
@@ -41,10 +46,7 @@ Session open(const nb::list& models, nb::handle links, const nb::str& device, in
                         gpu_memory_limit};
   std::vector<ModelSource> sources;
   for (const nb::handle model : models) {
-    const auto contents = nb::cast<nb::bytes>(model[0]);
-    const std::string_view bytes(contents.c_str(), contents.size());
-    sources.push_back(nb::cast<bool>(model[1]) ? ModelSource(std::filesystem::path(bytes))
-                                               : std::as_bytes(std::span(bytes)));
+    sources.push_back(source_of(nb::cast<nb::bytes>(model[0]), nb::cast<bool>(model[1])));
   }
   if (links.is_none()) {
     const auto load = [&](const auto& source) { return Session(source, options); };
@@ -57,6 +59,19 @@ Session open(const nb::list& models, nb::handle links, const nb::str& device, in
       pairs[from_str(input)] = from_str(output);
   }
   return without_gil([&] { return Session::chain(sources, options, maps); });
+}
+
+/// One model, with the weights that ONNX Runtime's options supply. The caller keeps the arrays.
+Session open_as_ort(const nb::bytes& model, bool is_path, const ort::Settings& settings,
+                    const nb::dict& arrays, const nb::str& device, int precision, int threads,
+                    int64_t gpu_memory_limit) {
+  const Options options{device.c_str(), static_cast<Precision>(precision), threads,
+                        gpu_memory_limit};
+  const ModelSource source = source_of(model, is_path);
+  ort::Initializers initializers;
+  for (const auto [name, array] : arrays)
+    initializers[from_str(name)] = borrow_array(from_str(name), array);
+  return without_gil([&] { return ort::open_session(source, options, settings, initializers); });
 }
 
 nb::dict run(Session& session, nb::handle items, nb::handle to_gpu) {
@@ -212,6 +227,7 @@ void define(nb::module_& module) {
     return std::vector<std::string>(names.begin(), names.end());
   });
   module.def("load_on_first", load_on_first);
+  module.def("open_as_ort", open_as_ort);
   define_gpu_arrays(module);
   define_request_queue(module);
   nb::class_<Session>(module, "Session")

@@ -152,6 +152,16 @@ void loading(const Ort::Env& env) {
   Ort::Session pairs(env, "weighted.onnx", fixed);
   attempt("fixed size", [&] { show(pairs), show(run(pairs, "x", tensor({2, 3}))); });
   attempt("bad fixed size", [&] { run(pairs, "x", tensor({3, 3})); });
+
+  std::vector<float> factors{3, 2, 1};
+  const Ort::Value scale = view(factors, {3});
+  Ort::SessionOptions supplying = options();
+  supplying.AddInitializer("scale", scale);
+  attempt("supplied initialiser", [&] {
+    Ort::Session session(env, "weighted.onnx", supplying);
+    show(run(session, "x", tensor({2, 3})));
+  });
+  attempt("bad repeated initialiser", [&] { supplying.AddInitializer("scale", scale); });
 }
 
 void settings() {
@@ -179,6 +189,7 @@ void settings() {
           info.GetMemoryType(), info.GetDeviceType(), info.GetDeviceMemoryType(),
           info.GetVendorId(), info == host());
     }
+    say(Ort::MemoryInfo("WebGPU_Buffer", OrtDeviceAllocator, 0, OrtMemTypeDefault).GetDeviceType());
     say(host() == host(), Ort::AllocatorWithDefaultOptions().GetInfo().GetAllocatorName());
   });
 }

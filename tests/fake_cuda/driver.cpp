@@ -205,6 +205,13 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   });
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* is_active) {
+  return guarded([&] {
+    *flags = 0;
+    *is_active = static_cast<int>(state().contexts.contains(device));
+  });
+}
+
 CUresult cuCtxPushCurrent(CUcontext context) {
   if (context == nullptr) return CUDA_ERROR_INVALID_VALUE;
   stack.contexts.at(stack.depth++) = context;

@@ -16,6 +16,7 @@ using Entry = void (*)();
 
 struct ApiBase {
   const Entry* (*api)(uint32_t version);
+  const char* (*release)();
 };
 
 }  // namespace
@@ -63,8 +64,40 @@ TEST(OrtTable, ServesOldVersionsAndHasNoNullSlot) {
   EXPECT_EQ(OrtGetApiBase()->api(1000), nullptr);
 }
 
+TEST(OrtTable, TheReleaseIsTheNewestThatIsServed) {
+  const int minor = std::stoi(std::string(OrtGetApiBase()->release()).substr(2));
+  EXPECT_NE(OrtGetApiBase()->api(minor), nullptr);
+  EXPECT_EQ(OrtGetApiBase()->api(minor + 1), nullptr);
+}
+
+TEST(OrtTable, CudaOptionsAreReadBackAsTritonServerDoes) {
+  void* const options = make("CreateCUDAProviderOptions");
+  const char* const keys[] = {"device_id", "use_tf32", "cudnn_conv_algo_search"};
+  const char* const values[] = {"3", "0", "DEFAULT"};
+  ASSERT_EQ(call("UpdateCUDAProviderOptions", options, keys, values, std::size(keys)), nullptr);
+  void* const stream = reinterpret_cast<void*>(64);
+  call("UpdateCUDAProviderOptionsWithValue", options, "user_compute_stream", stream);
+  EXPECT_EQ(make("GetCUDAProviderOptionsByName", options, "user_compute_stream"), stream);
+  void* const allocator = make("GetAllocatorWithDefaultOptions");
+  void* const text = make("GetCUDAProviderOptionsAsString", options, allocator);
+  EXPECT_STREQ(static_cast<char*>(text),
+               "device_id=3;use_tf32=0;gpu_mem_limit=18446744073709551615;user_compute_stream=64");
+  call("AllocatorFree", allocator, text);
+  call<void>("ReleaseCUDAProviderOptions", options);
+}
+
+TEST(OrtTable, WebGpuMemoryCanBeNamedButHoldsNoTensor) {
+  void* const memory = make("CreateMemoryInfo", "WebGPU_Buf", 0, 0, 0);
+  float element = 0;
+  void* value = nullptr;
+  expect_status(call("CreateTensorWithDataAsOrtValue", memory, &element, sizeof element, nullptr,
+                     size_t{0}, 1, &value),
+                kInvalidArgument, "WebGPU_Buf");
+  call<void>("ReleaseMemoryInfo", memory);
+}
+
 TEST(OrtTable, AMissingFunctionNamesItself) {
-  for (const char* name : {"FillStringTensor", "RunAsync", "AddInitializer"}) {
+  for (const char* name : {"FillStringTensor", "RunAsync", "KernelContext_GetSyncStream"}) {
     expect_status(call(name), kNotImplemented, name);
   }
   const auto* compiling = call<const Entry*>("GetCompileApi");

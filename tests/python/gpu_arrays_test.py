@@ -1,6 +1,9 @@
 """Inputs and results in GPU memory, pinned arrays, and the device that "auto" picks for a call."""
 
 import gc
+import os
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -95,6 +98,32 @@ def test_each_dtype_survives_dlpack(gpu, dtype):
     session = hotloop.Session(single_node("Identity", array.dtype), device=gpu)
     result = session.run({"x": ThroughDlpack(hotloop.to_gpu(array))})["y"]
     assert_array_equal(result.numpy(), array, strict=True)
+
+
+@pytest.mark.parametrize("copy", [False, True])
+@pytest.mark.parametrize(("newest", "name"), [(None, "dltensor"), ((1, 3), "dltensor_versioned")])
+def test_a_capsule_has_a_version_if_its_consumer_knows_one(gpu, newest, name, copy):
+    array = hotloop.to_gpu(X)
+    capsule = array.__dlpack__(max_version=newest, copy=copy)
+    assert f'"{name}"' in repr(capsule)
+    value = hotloop.ort.OrtValue.from_dlpack(capsule)
+    assert f'"used_{name}"' in repr(capsule)
+    assert (value.device_name(), value.data_ptr() == array.data_ptr()) == ("cuda", not copy)
+    del array, capsule
+    assert_array_equal(value.numpy(), X)
+
+
+@pytest.mark.parametrize(
+    "program", ["to_gpu([1], 'cuda:1'); pinned_empty(9)", "pinned_empty(9, device='cuda:1')"]
+)
+def test_pinning_opens_no_gpu_that_the_program_does_not_use(gpu, program):
+    lines = f"""from hotloop import *; from hotloop import _core
+if 'cuda:1' in available_devices(): {program}; print(_core.ordinal_in_use())"""
+    variables = os.environ | {"FAKE_CUDA_CARDS": "90,90"}
+    first_open = subprocess.check_output([sys.executable, "-c", lines], env=variables, text=True)
+    if not first_open:
+        pytest.skip("there is only one GPU")
+    assert first_open == "1\n"
 
 
 def test_a_result_belongs_to_its_caller_and_outlives_its_session(gpu):

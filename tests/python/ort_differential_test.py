@@ -527,3 +527,66 @@ def test_bad_bindings(agree, step):
 
     agree(case, "raises")
     assert not SPARE.any()
+
+
+@each("options", {"unversioned": {}, "versioned": {"max_version": (1, 0)}})
+def test_a_bare_capsule(agree, options):
+    def case(ort):
+        x = rows()
+        # ONNX Runtime may know only the unversioned kind.
+        value = ort.OrtValue.from_dlpack(
+            x.__dlpack__(**options if ort.module is hotloop.ort else {})
+        )
+        return ort.open().run(None, {"x": value}), value.data_ptr() == x.ctypes.data
+
+    agree(case)
+
+
+@each("given", {"no capsule": lambda: 3, "strided": lambda: rows().T.__dlpack__()})
+def test_a_bad_capsule(agree, given):
+    agree(lambda ort: ort.OrtValue.from_dlpack(given()), "raises")
+
+
+PRODUCT = "product (float[n, 3] x) => (float[n, 300] y) { y = MatMul (x, w) }"
+WEIGHTS = np.arange(900, dtype=np.float32).reshape(3, 300)
+
+
+def product(folder=None):
+    """Its weights are in a file of `folder`, if there is one."""
+    model = onnx.load_from_string(parse(PRODUCT))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHTS, "w"))
+    if folder:
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "w.bin").unlink(missing_ok=True)
+        onnx.save(model, f"{folder}/model.onnx", save_as_external_data=True, location="w.bin")
+    return model.SerializeToString()
+
+
+def with_a_folder(ort):
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", "data")
+    return ort.open(product("data"), options).run(None, {"x": rows()})
+
+
+def with_an_initialiser(ort):
+    options, value = ort.SessionOptions(), ort.value(-WEIGHTS)
+    options.add_initializer("w", value)
+    options.add_initializer("of another model", value)
+    return ort.open(product(), options).run(None, {"x": rows()})
+
+
+def with_external_initialisers(ort):
+    options, value = ort.SessionOptions(), ort.value(-WEIGHTS)
+    options.add_external_initializers(["w"], [value])
+    return ort.open(product("out of reach"), options).run(None, {"x": rows()})
+
+
+@each("case", named(with_a_folder, with_an_initialiser, with_external_initialisers))
+def test_weights_that_the_options_supply(agree, case):
+    agree(case)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2, 1)])
+def test_an_input_declared_as_a_scalar_takes_any_shape(agree, shape):
+    model = "scalar (float x) => (float[] y) { y = Neg (x) }"
+    agree(lambda ort: ort.open(model).run(None, {"x": np.ones(shape, np.float32)}))

@@ -4,11 +4,12 @@ import gc
 import pickle
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from small_models import AFFINE, UNKNOWN_OPERATORS, parse
+from small_models import AFFINE, UNKNOWN_OPERATORS, WEIGHTED, parse
 
 import hotloop
 from hotloop import ort
@@ -51,7 +52,7 @@ def test_falling_to_the_cpu_can_be_forbidden():
 def test_options_reach_the_engine(monkeypatch):
     calls, real = [], hotloop.Session
     monkeypatch.setattr(
-        hotloop, "Session", lambda model, **given: calls.append(given) or real(model)
+        ort._providers, "_Engine", lambda model, _, **given: calls.append(given) or real(model)
     )
     options = ort.SessionOptions()
     options.intra_op_num_threads = 3
@@ -82,8 +83,6 @@ def test_a_bad_provider_option_is_named_and_changes_nothing(key):
     [
         (lambda: session_on(CPU).io_binding().bind_output("y", "dml"), "cuda"),
         (lambda: ort.OrtValue.ortvalue_from_shape_and_type([2], 22), "ml_dtypes"),
-        (lambda: ort.SessionOptions().add_initializer("scale", None), "feed it"),
-        (lambda: ort.SessionOptions().add_external_initializers([], []), "beside the model"),
     ],
 )
 def test_what_cannot_be_served_is_refused_with_a_remedy(call, remedy):
@@ -103,6 +102,39 @@ def test_values_share_memory_through_dlpack():
     value = ort.OrtValue.from_dlpack(x)
     assert np.shares_memory(np.from_dlpack(value), x)
     assert np.shares_memory(np.asarray(value), x)
+
+
+def test_a_capsule_is_used_once_and_keeps_its_array_alive():
+    x = np.float32([1, 2])
+    array, capsule = weakref.ref(x), x.__dlpack__()
+    value = ort.OrtValue.from_dlpack(capsule)
+    with pytest.raises(TypeError, match="has been used"):
+        ort.OrtValue.from_dlpack(capsule)
+    del x, capsule
+    assert_array_equal(array(), value.numpy())
+    del value
+    assert array() is None
+
+
+def test_a_capsule_with_a_version_may_be_read_only():
+    x = np.float32([1, 2])
+    assert ort.OrtValue.from_dlpack(x.__dlpack__(max_version=(1, 0))).numpy().flags.writeable
+    x.flags.writeable = False
+    shared = ort.OrtValue.from_dlpack(x.__dlpack__(max_version=(1, 0))).numpy()
+    assert np.shares_memory(shared, x)
+    assert not shared.flags.writeable
+
+
+def test_a_supplied_initialiser_must_fit_and_survives_pickling():
+    def session_with(scale):
+        options = ort.SessionOptions()
+        options.add_initializer("scale", ort.OrtValue.ortvalue_from_numpy(scale))
+        return ort.InferenceSession(parse(WEIGHTED), options, [CPU])
+
+    with pytest.raises(ort.InvalidArgument, match=r'"scale" is float32 \[3\], but float32 \[2\]'):
+        session_with(np.float32([1, 2]))
+    copy = pickle.loads(pickle.dumps(session_with(np.float32([2, 0, 0]))))
+    assert_array_equal(copy.run(["total"], {"x": FEED["x"]}), [[2]])
 
 
 def test_a_session_pickles_and_writes_its_trace_when_it_goes(device, tmp_path):
@@ -125,7 +157,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 import neighbour
 
 assert importlib.util.find_spec("onnxruntime")
-assert not importlib.util.find_spec("onnxruntime.quantization")
+assert not importlib.util.find_spec("onnxruntime.training")
 assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
 print(__name__, sys.argv[1:], onnxruntime.__name__, InvalidArgument is onnxruntime.InvalidArgument)
 sys.exit(7)
@@ -162,3 +194,36 @@ def test_installing_late_warns_once():
     )
     assert done.stdout == "True\n"
     assert done.stderr.count("already been imported") == 1
+
+
+TOOLS = """
+import sys
+import hotloop.ort
+if sys.argv[1] == "late":
+    import onnxruntime.quantization
+hotloop.ort.install()
+import onnx, onnxruntime.quantization, onnxruntime.transformers.optimizer
+from onnxruntime.quantization import matmul_bnb4_quantizer  # It imports native functions.
+from onnxruntime.tools.onnx_model_utils import optimize_model
+from pathlib import Path
+
+optimize_model(Path("model.onnx"), Path("optimised.onnx"))
+onnxruntime.quantization.quantize_dynamic("optimised.onnx", "quantised.onnx")
+for name in ("optimised.onnx", "quantised.onnx"):
+    nodes = [node.op_type for node in onnx.load(name).graph.node]
+    print("MatMulInteger" in nodes, "Neg" in nodes)
+import onnxruntime
+(y,) = onnxruntime.InferenceSession("quantised.onnx").run(None, {"x": [[1, 1]]})
+print(onnxruntime.__name__, y.round())
+"""
+
+
+@pytest.mark.parametrize("installed", ["early", "late"])
+def test_the_tools_come_from_the_real_package_and_use_its_optimiser(installed, tmp_path):
+    model = """product (float[1, 2] x) => (float[1, 2] y) <float[2, 2] w = {1, 2, 3, 4}> {
+        folded = Neg (w)
+        y = MatMul (x, folded)
+    }"""
+    (tmp_path / "model.onnx").write_bytes(parse(model))
+    done = python("-c", TOOLS, installed, folder=tmp_path)
+    assert done.stdout == "False False\nTrue False\nhotloop.ort [[-4. -6.]]\n", done.stderr

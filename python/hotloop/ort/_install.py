@@ -4,7 +4,12 @@ import importlib.metadata
 import os
 import sys
 import warnings
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
+
+from hotloop.ort._tools import TOOLS, find_tool, real_modules, take_runtime
 
 API_VERSION = "1.22.0"
 
@@ -23,8 +28,10 @@ class _Distribution(importlib.metadata.Distribution):
 
 
 class _Finder(importlib.metadata.DistributionFinder):
-    def find_spec(self, *arguments: object, **keywords: object) -> None:
-        return None
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return find_tool(name, path)
 
     def find_distributions(
         self, context: importlib.metadata.DistributionFinder.Context | None = None
@@ -43,10 +50,11 @@ def install() -> None:
             "call hotloop.ort.install() before importing them",
             stacklevel=2,
         )
-    for name in list(sys.modules):
-        if name.startswith(f"{_NAME}."):
-            del sys.modules[name]
+    real_modules.update(take_runtime())
     for name, module in list(sys.modules.items()):
         if f"{name}.".startswith(f"{package.__name__}."):
             sys.modules[name.replace(package.__name__, _NAME, 1)] = module
+    for tool in TOOLS:
+        if imported := sys.modules.get(f"{_NAME}.{tool}"):
+            setattr(package, tool, imported)
     sys.meta_path.insert(0, _Finder())

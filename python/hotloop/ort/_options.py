@@ -2,6 +2,12 @@
 
 import operator
 from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.ort._values import OrtValue
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -72,6 +78,10 @@ class SessionOptions(_Options):
     def __init__(self) -> None:
         super().__init__()
         self._sizes: dict[str, int] = {}
+        self._initializers: dict[str, NDArray[Any]] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_initializers": {}} | state)  # Older pickles have none.
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
         self._entries[key] = value
@@ -89,17 +99,26 @@ class SessionOptions(_Options):
     def register_custom_ops_library(self, path: str, /) -> None:
         """Does nothing. A model that needs the library's operators is refused at load, by name."""
 
-    def add_initializer(self, name: str, value: object, /) -> None:
-        raise NotImplementedError(
-            f'hotloop cannot replace the initialiser "{name}" at load; store the value in the '
-            "model, or list it among the graph's inputs and feed it"
-        )
+    def add_initializer(self, name: str, value: OrtValue, /) -> None:
+        """Replaces the initialiser of that name. Sessions share a host value with no copy."""
+        if not isinstance(value, OrtValue):
+            raise TypeError(
+                f'the initialiser "{name}" is a {type(value).__name__}; pass an OrtValue'
+            )
+        if name in self._initializers:
+            raise RuntimeError(f'the initialiser "{name}" is given twice; give it once')
+        self._initializers[name] = np.require(value.numpy(), requirements=["C", "ALIGNED"])
 
-    def add_external_initializers(self, names: list[str], values: list[object], /) -> None:
-        raise NotImplementedError(
-            "hotloop cannot take external data from memory; save it beside the model, and load "
-            "the model by its path"
-        )
+    def add_external_initializers(self, names: list[str], values: list[OrtValue], /) -> None:
+        """Gives copies of these values to the initialisers, whose files then need not exist."""
+        if len(names) != len(values):
+            raise RuntimeError(f"there are {len(names)} names but {len(values)} values")
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
+            self._initializers[name] = self._initializers[name].copy()
+
+    def _settings(self) -> dict[str, str]:
+        return {key: str(value) for key, value in self._entries.items()}
 
 
 class RunOptions(_Options):

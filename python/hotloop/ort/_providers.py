@@ -54,6 +54,18 @@ def requested(providers: Providers | None, options: ProviderOptions | None) -> O
     return result
 
 
+class _Engine(hotloop.Session):
+    """Loads as ONNX Runtime would with these options. It keeps the arrays that they supply."""
+
+    def __init__(self, model: str | bytes, options: SessionOptions, **given: Any) -> None:
+        self._settings, self._initializers = options._settings(), dict(options._initializers)
+        super().__init__(model, **given)
+
+    def _load(self, sources: list[tuple[bytes, bool]]) -> _core.Session:
+        model, is_path = sources[0]
+        return _core.open_as_ort(model, is_path, self._settings, self._initializers, *self._options)
+
+
 def open_session(
     model: str | bytes, providers: OptionsByProvider, options: SessionOptions
 ) -> tuple[hotloop.Session, OptionsByProvider, int | None, int]:
@@ -68,14 +80,14 @@ def open_session(
         tried.append(device)
         on_gpu = {"precision": get_args(Precision)[precision], "gpu_memory_limit": limit}
         given = {} if device == "cpu" else on_gpu
-        sessions.append(hotloop.Session(model, device=device, threads=threads, **given))
+        sessions.append(_Engine(model, options, device=device, threads=threads, **given))
 
     reported: OptionsByProvider = {CUDA: _CUDA_DEFAULTS | providers.get(CUDA, {}), CPU: {}}
     try:
         gpu, stream = _core.load_on_first(
             [(name, reported.get(name, {})) for name in providers],
             options.intra_op_num_threads,
-            {key: str(value) for key, value in options._entries.items()},
+            options._settings(),
             load,
             lambda reason: warnings.warn(reason, stacklevel=5),
         )

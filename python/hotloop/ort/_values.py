@@ -82,6 +82,10 @@ class OrtValue:
 
     @staticmethod
     def from_dlpack(data: Any, /) -> "OrtValue":
+        """Shares the memory of an array of any library, or takes over a bare capsule."""
+        if not hasattr(data, "__dlpack__") and not hasattr(data, "__cuda_array_interface__"):
+            with _as_runtime_errors():
+                return OrtValue(_core.view_dlpack(data))
         if (on_gpu := view_if_on_gpu(data)) is not None:
             return OrtValue(on_gpu)
         return OrtValue.ortvalue_from_numpy(np.from_dlpack(data))

@@ -23,6 +23,7 @@ struct Driver {
   HOTLOOP_IMPORT(cuDeviceGetAttribute);
   HOTLOOP_IMPORT(cuDeviceTotalMem);
   HOTLOOP_IMPORT(cuDevicePrimaryCtxRetain);
+  HOTLOOP_IMPORT(cuDevicePrimaryCtxGetState);
   HOTLOOP_IMPORT(cuCtxPushCurrent);
   HOTLOOP_IMPORT(cuCtxPopCurrent);
   HOTLOOP_IMPORT(cuCtxGetCurrent);
