@@ -25,7 +25,10 @@ endif
 CXX_FILES = $(shell find include src tests examples -name '*.[ch]pp' -o -name '*.cuh' -o -name '*.cu')
 REQUIREMENTS := $(VENV)/build.installed $(VENV)/runtime.installed
 ifeq ($(CUDA_WHEELS),1)
-REQUIREMENTS += $(VENV)/cuda-headers.installed $(VENV)/cuda.installed
+# A driver from before 580 cannot use CUDA 13's libraries. The headers are 13's either way.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null)
+CUDA_EXTRA ?= $(if $(filter 55% 56% 57%,$(DRIVER)),cuda12,cuda)
+REQUIREMENTS += $(VENV)/cuda-headers.installed $(VENV)/$(CUDA_EXTRA).installed
 WHEELS = $(shell $(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/nvidia
 CUDA_HINT = CUDA_HOME="$(WHEELS)/cu13"
 endif

@@ -1,22 +1,11 @@
 #include <fmt/core.h>
 
 #include <string>
-#include <string_view>
 
 #include "cli/commands.hpp"
 #include "cuda/backend.hpp"
 
 namespace hotloop::cli {
-namespace {
-
-std::string_view remedy(std::string_view library) {
-  if (library == "driver") return "install NVIDIA's driver, version 580 or later";
-  if (library == "NVRTC") return "pip install 'nvidia-cuda-nvrtc==13.*'";
-  if (library == "cuBLASLt") return "pip install 'nvidia-cublas==13.*'";
-  return "pip install nvidia-cudnn-cu13";
-}
-
-}  // namespace
 
 void info() {
   fmt::print("{:<9} {}\n", "hotloop", HOTLOOP_VERSION);
@@ -28,7 +17,7 @@ void info() {
   }
   for (const cuda::LibraryInfo& library : cuda::list_libraries()) {
     if (library.version.empty()) {
-      fmt::print("{:<9} not found; {}\n", library.name, remedy(library.name));
+      fmt::print("{:<9} not usable: {}\n", library.name, library.objection);
     } else {
       fmt::print("{:<9} {}, {}\n", library.name, library.version, library.path);
     }

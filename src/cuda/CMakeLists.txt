@@ -44,5 +44,16 @@ target_sources(hotloop PRIVATE ${runtime} ${embedded})
 
 # NVIDIA's wheels keep cuDNN's headers in a folder of their own.
 set(includes ${HOTLOOP_CUDA_INCLUDE} ${HOTLOOP_CUDA_INCLUDE}/../../cudnn/include)
+if(EXISTS ${HOTLOOP_CUDA_INCLUDE}/../../cublas/include)  # So does CUDA 12's cuBLASLt.
+  list(APPEND includes ${HOTLOOP_CUDA_INCLUDE}/../../cublas/include)
+endif()
+foreach(header cublasLt.h cudnn.h)
+  unset(folder)
+  find_path(folder ${header} HINTS ${includes} NO_CACHE)
+  if(NOT folder)
+    message(WARNING "${header} was not found, so `tune` will have no candidates from that library. "
+                    "Give pip HOTLOOP_CUDA_LIBRARIES=1, or make CUDA_WHEELS=1.")
+  endif()
+endforeach()
 target_include_directories(hotloop SYSTEM PRIVATE ${includes})
 set(HOTLOOP_CUDA_INCLUDES ${includes} PARENT_SCOPE)

@@ -136,7 +136,7 @@ class CudaBackend final : public Backend {
 void require_usable(int ordinal) {
   const GpuInfo gpu = describe_gpu(ordinal);
   if (gpu.architecture < kOldestArchitecture) {
-    fail<DeviceError>("GPU {} ({}) is sm_{}, and CUDA 13 needs sm_{} or later; use device=\"cpu\"",
+    fail<DeviceError>("GPU {} ({}) is sm_{}, and hotloop needs sm_{} or later; use device=\"cpu\"",
                       ordinal, gpu.name, gpu.architecture, kOldestArchitecture);
   }
   nvrtc_info();
@@ -175,8 +175,8 @@ std::vector<LibraryInfo> list_libraries() {
                                        {"cuDNN", &cudnn_info}}) {
     try {
       libraries.push_back(describe());
-    } catch (const DeviceError&) {
-      libraries.push_back({name});
+    } catch (const DeviceError& error) {
+      libraries.push_back({.name = name, .objection = error.what()});
     }
   }
   return libraries;

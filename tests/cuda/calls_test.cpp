@@ -1,7 +1,7 @@
 // What a call costs, and the routes that its inputs and results take.
 #include <thread>
 
-#include "cuda/driver/shared_library.hpp"
+#include "cuda/driver/driver.hpp"
 #include "hotloop/error.hpp"
 #include "tests/cuda/fixture.hpp"
 
@@ -165,9 +165,27 @@ TEST(Refusals, AnUnusableDriverOrCardIsExplained) {
     std::exit(0);
   };
   const testing::ExitedWithCode cleanly(0);
-  EXPECT_EXIT(explain_with("FAKE_CUDA_VERSION", "12080"), cleanly, "CUDA 12.8.*version 580");
+  EXPECT_EXIT(explain_with("FAKE_CUDA_VERSION", "12020"), cleanly, "CUDA 12.2.*version 550");
   EXPECT_EXIT(explain_with("FAKE_CUDA_CARDS", ""), cleanly, "no CUDA-capable device.*nvidia-smi");
   EXPECT_EXIT(explain_with("FAKE_CUDA_CARDS", "70"), cleanly, "is sm_70.*sm_75 or later");
+}
+
+TEST(Refusals, TheDriverDecidesBetweenCuda12And13) {
+  if (std::getenv("FAKE_CUDA_CARDS") == nullptr) GTEST_SKIP() << "no fake card is chosen";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto explain = [](const char* name, const char* value) {
+    setenv(name, value, 1);
+    try {
+      cuda::open_toolkit_library("libabsent", "absent");
+    } catch (const DeviceError& error) {
+      std::fputs(error.what(), stderr);
+    }
+    std::exit(0);
+  };
+  const testing::ExitedWithCode cleanly(0);
+  EXPECT_EXIT(explain("FAKE_CUDA_VERSION", "12040"), cleanly, "libabsent.so.12.*absent-cu12");
+  EXPECT_EXIT(explain("FAKE_CUDA_VERSION", "13000"), cleanly, "libabsent.so.13.*install absent`");
+  EXPECT_EXIT(explain("HOTLOOP_CUDA_MAJOR", "12"), cleanly, "libabsent.so.12");
 }
 
 TEST_F(Calls, ALibraryIsFoundInAToolkitOrAWheel) {

@@ -21,7 +21,7 @@ set(paths FAKE_CUDA_SOURCE="${CMAKE_CURRENT_SOURCE_DIR}" FAKE_CUDA_BUILD="${CMAK
           FAKE_CUDA_COMPILER="${CMAKE_CXX_COMPILER}" FAKE_CUDA_REAL_NVRTC="${HOTLOOP_REAL_NVRTC}")
 set_source_files_properties(compiler.cpp settings.cpp PROPERTIES COMPILE_DEFINITIONS "${paths}")
 
-foreach(name libnvrtc.so.13 libcublasLt.so.13 libcudnn.so.9)
+foreach(name libnvrtc.so.12 libnvrtc.so.13 libcublasLt.so.12 libcublasLt.so.13 libcudnn.so.9)
   file(CREATE_LINK libcuda.so.1 ${CMAKE_CURRENT_BINARY_DIR}/${name} SYMBOLIC)
 endforeach()
 
@@ -38,6 +38,7 @@ endfunction()
 # the large tiles and the long loops of large ones.
 set(nvrtc FAKE_CUDA_NVRTC=1)
 add_fake_card_test(cuda_on_sm90 90 cuda_test * ${nvrtc})
+add_fake_card_test(tuning_on_cuda_12 80:4 cuda_test Libraries.*:Tuning.Equal* FAKE_CUDA_VERSION=12040)
 add_fake_card_test(variants_on_small_sm90 90:2 cuda_test Variants.* ${nvrtc})
 add_fake_card_test(variants_on_small_sm80 80:4 cuda_test Variants.*:Graphs.*)
 add_fake_card_test(tf32_on_sm90 90 program_test */cuda_tf32 ${nvrtc})

@@ -74,7 +74,8 @@ std::string definitions_for(const Unit& unit) {
 }
 
 void* real_nvrtc_function(const char* name) {
-  static void* const library = dlopen(FAKE_CUDA_REAL_NVRTC, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+  static void* const library =
+      dlopen(settings().real_nvrtc.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
   expect(library != nullptr, "the real NVRTC was found at build time", CUDA_ERROR_NOT_FOUND);
   return dlsym(library, name);
 }
@@ -84,7 +85,7 @@ void compile_with_nvrtc(const Unit& unit) {
   std::vector<const char*> options;
   std::vector<const char*> names;
   std::vector<const char*> texts;
-  std::string recipe = FAKE_CUDA_REAL_NVRTC;
+  std::string recipe = settings().real_nvrtc;
   for (const std::string& option : unit.options) {
     options.push_back(option.c_str());
     recipe += option;
@@ -152,7 +153,8 @@ void check_with_nvrtc(const Unit& unit) {
     later.options[0] = fmt::format("-arch=sm_{}{}", architecture, suffix);
     later.options.emplace_back("-DHAS_MMA");
     later.options.emplace_back(architecture >= 90 ? "-DHAS_PDL" : "-DHAS_ASYNC_COPY");
-    if (architecture > unit.architecture()) compile_with_nvrtc(later);
+    const bool is_known = architecture < 100 || settings().driver_version >= 12080;
+    if (is_known && architecture > unit.architecture()) compile_with_nvrtc(later);
   }
 }
 

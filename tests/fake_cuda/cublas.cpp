@@ -77,7 +77,7 @@ void multiply(const Operation& operation, const void* a_data, const Layout& a, c
 
 }  // namespace
 
-size_t cublasLtGetVersion() { return 130000; }
+size_t cublasLtGetVersion() { return size_t{10} * fake::settings().driver_version; }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   const CUresult status =

@@ -110,6 +110,8 @@ LIFETIME(ActivationDescriptor, cudnnActivationStruct)
 
 size_t cudnnGetVersion() { return 90000; }
 
+size_t cudnnGetCudartVersion() { return fake::settings().driver_version; }
+
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   handle->stream = stream;
   return CUDNN_STATUS_SUCCESS;

@@ -305,3 +305,9 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
     *milliseconds = std::chrono::duration<float, std::milli>(**end->time - **start->time).count();
   });
 }
+
+// The name that it has before CUDA 12.8.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  return cuEventElapsedTime_v2(milliseconds, start, end);
+}

@@ -47,8 +47,8 @@ Unit Unit::from_cubin(const void* cubin) {
 }  // namespace fake
 
 nvrtcResult nvrtcVersion(int* major, int* minor) {
-  *major = 13;
-  *minor = 0;
+  *major = fake::settings().driver_version / 1000;
+  *minor = fake::settings().driver_version % 1000 / 10;
   return NVRTC_SUCCESS;
 }
 

@@ -30,6 +30,7 @@ Settings read_settings() {
                 .fast = variable("FAKE_CUDA_FAST", "0") != "0",
                 .dry = variable("FAKE_CUDA_DRY", "0") != "0",
                 .checks_with_nvrtc = variable("FAKE_CUDA_NVRTC", "0") != "0",
+                .real_nvrtc = variable("FAKE_CUDA_REAL_NVRTC", FAKE_CUDA_REAL_NVRTC),
                 .cache_folder = variable("FAKE_CUDA_CACHE", FAKE_CUDA_BUILD "/cache")};
   std::istringstream names(variable("FAKE_CUDA_CARDS", "90"));
   for (std::string name; std::getline(names, name, ',');) read.cards.push_back(card_named(name));

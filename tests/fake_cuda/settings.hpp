@@ -19,6 +19,7 @@ struct Settings {
   bool fast;
   bool dry;
   bool checks_with_nvrtc;
+  std::string real_nvrtc;
   std::string cache_folder;
 };
 

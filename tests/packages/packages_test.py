@@ -4,6 +4,7 @@ Builds lie as deep in their source tree as make's own, so that ccache serves the
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -76,6 +77,28 @@ def test_the_cuda_extra_is_found_with_no_variable(environment, wheel):
     lines = output_of(environment / "bin/hotloop", "info", env={}).splitlines()
     found = {line.split()[0] for line in lines if f"{environment}/" in line}
     assert found >= {"NVRTC", "cuBLASLt", "cuDNN"}
+
+
+def test_cuda_12_has_all_that_hotloop_calls(environment, wheel):
+    oldest = ["nvidia-cuda-nvrtc-cu12==12.4.*", "nvidia-cuda-runtime-cu12==12.4.*"]
+    pip("--python", environment, "install", "--no-compile", wheel, *oldest)
+    lines = output_of(environment / "bin/hotloop", "info", env={"HOTLOOP_CUDA_MAJOR": "12"})
+    assert re.search(rf"NVRTC +12\.4, {re.escape(str(environment))}/", lines)
+
+    (header,) = environment.rglob("cuda_runtime/include/cuda.h")
+    toolkit = f"-I{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/include"
+    source = output_of(
+        "c++",
+        "-E",
+        "-P",
+        "-std=c++20",
+        toolkit,
+        f"-I{ROOT}/src",
+        ROOT / "src/cuda/driver/driver.hpp",
+    )
+    imported = set(re.findall(r'library, "(cu\w+)"', source))
+    assert len(imported) > 40
+    assert imported <= set(re.findall(r"\bcu\w+", header.read_text()))
 
 
 def source_archive():

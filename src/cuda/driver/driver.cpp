@@ -1,25 +1,27 @@
 #include "cuda/driver/driver.hpp"
 
 #include <mutex>
-
 #include <shared_mutex>
+
+#include "base/environment.hpp"
 #include "base/fail.hpp"
 
 namespace hotloop::cuda {
 namespace {
 
-constexpr int kOldestDriver = 13000;
+/// The first with cuFuncGetParamInfo. It also has conditional nodes and edges that carry data.
+constexpr int kOldestDriver = 12040;
 
 std::shared_mutex captures;
 
 Driver load_driver() {
   const SharedLibrary library(
-      "libcuda.so.1", "install NVIDIA's driver, version 580 or later, or use device=\"cpu\"");
+      "libcuda.so.1", "install NVIDIA's driver, version 550 or later, or use device=\"cpu\"");
   int version = 0;
   Import<decltype(cuDriverGetVersion)>(library, "cuDriverGetVersion").attempt(&version);
   if (version < kOldestDriver) {
     fail<DeviceError>(
-        "the driver {} supports CUDA {}.{}, and hotloop needs CUDA 13; install version 580 or "
+        "the driver {} supports CUDA {}.{}, and hotloop needs CUDA 12.4; install version 550 or "
         "later, or use device=\"cpu\"",
         library.path(), version / 1000, version % 1000 / 10);
   }
@@ -35,7 +37,33 @@ Driver load_driver() {
   return loaded;
 }
 
+/// With no driver either will do, so that `hotloop info` still finds the libraries.
+bool may_use_cuda_13() try {
+  return environment("HOTLOOP_CUDA_MAJOR") != "12" && driver().version >= 13000;
+} catch (const DeviceError&) {
+  return true;
+}
+
 }  // namespace
+
+SharedLibrary open_toolkit_library(const std::string& stem, const char* package) {
+  const auto open = [&](int major, const char* suffix) {
+    const std::string remedy =
+        fmt::format("install it with `pip install {}{}`, or set CUDA_HOME to a CUDA {} toolkit",
+                    package, suffix, major);
+    return SharedLibrary(fmt::format("{}.so.{}", stem, major), remedy.c_str());
+  };
+  if (!may_use_cuda_13()) return open(12, "-cu12");
+  try {
+    return open(13, "");
+  } catch (const DeviceError& newest) {
+    try {
+      return open(12, "-cu12");
+    } catch (const DeviceError&) {
+      throw newest;
+    }
+  }
+}
 
 const Driver& driver() {
   // Never destroyed, since results and sessions may be released while the process exits.

@@ -13,6 +13,7 @@ namespace hotloop::cuda {
 template <>
 [[noreturn]] void throw_status(CUresult status, const char* function);
 
+/// Each of these must exist in CUDA 12.4, under the name that the build's header gives it.
 struct Driver {
   SharedLibrary library;
   int version = 0;  ///< The newest CUDA that it supports: 13000 for 13.0.
@@ -47,7 +48,8 @@ struct Driver {
   HOTLOOP_IMPORT(cuEventCreate);
   HOTLOOP_IMPORT(cuEventDestroy);
   HOTLOOP_IMPORT(cuEventRecord);
-  HOTLOOP_IMPORT(cuEventElapsedTime);
+  Import<decltype(::cuEventElapsedTime)> cuEventElapsedTime{
+      library, version >= 12080 ? "cuEventElapsedTime_v2" : "cuEventElapsedTime"};
 
   HOTLOOP_IMPORT(cuModuleLoadData);
   HOTLOOP_IMPORT(cuModuleUnload);
@@ -77,6 +79,11 @@ struct Driver {
 
 /// Loads the driver on the first call, or throws a DeviceError that says why it cannot.
 const Driver& driver();
+
+/// Opens a library such as "libnvrtc" as built for CUDA 13 if the driver allows and it is
+/// installed, and otherwise for CUDA 12. `package` is its name on PyPI, for the DeviceError if
+/// neither is.
+SharedLibrary open_toolkit_library(const std::string& stem, const char* package);
 
 /// Waits for the work on all streams of the current context, those of other libraries too.
 void wait_for_context();

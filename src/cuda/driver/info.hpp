@@ -15,8 +15,9 @@ struct GpuInfo {
 
 struct LibraryInfo {
   std::string name;     ///< "driver", "NVRTC", "cuBLASLt" or "cuDNN".
-  std::string version;  ///< Empty if the library was not found.
+  std::string version;  ///< Empty if the library cannot be used.
   std::string path;
+  std::string objection;  ///< Why not, and what to do about it.
 };
 
 }  // namespace hotloop::cuda

@@ -93,7 +93,10 @@ std::vector<fs::path> wheel_folders(const std::vector<fs::path>& package_folders
   std::vector<fs::path> folders;
   for (const fs::path& packages : package_folders) {
     if (!packages.is_absolute()) continue;
-    append(folders, {packages / "nvidia/cu13/lib", packages / "nvidia/cudnn/lib"});
+    // CUDA 12 has a folder for each library.
+    for (const char* name : {"cu13", "cudnn", "cuda_nvrtc", "cublas"}) {
+      folders.push_back(packages / "nvidia" / name / "lib");
+    }
   }
   return folders;
 }
@@ -151,7 +154,8 @@ SharedLibrary::SharedLibrary(const std::string& file_name, const char* remedy)
 void* SharedLibrary::find(const char* function) const {
   void* address = dlsym(handle_, function);
   if (address == nullptr) {
-    fail<DeviceError>("{} has no function {}; install a version made for CUDA 13", path_, function);
+    fail<DeviceError>("{} has no function {}; install a version made for CUDA 12.4 or later", path_,
+                      function);
   }
   return address;
 }

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "base/fail.hpp"
-#include "cuda/driver/shared_library.hpp"
+#include "cuda/driver/driver.hpp"
 #include "cuda/jit/disk_cache.hpp"
 #include "cuda/jit/embedded.hpp"
 #include "cuda/jit/stalls.hpp"
@@ -20,9 +20,7 @@ template <>
 namespace {
 
 struct Nvrtc {
-  SharedLibrary library{"libnvrtc.so.13",
-                        "install NVRTC with `pip install nvidia-cuda-nvrtc`, or set CUDA_HOME to a "
-                        "CUDA 13 toolkit"};
+  SharedLibrary library = open_toolkit_library("libnvrtc", "nvidia-cuda-nvrtc");
   HOTLOOP_IMPORT(nvrtcVersion);
   HOTLOOP_IMPORT(nvrtcGetErrorString);
   HOTLOOP_IMPORT(nvrtcCreateProgram);
@@ -116,13 +114,26 @@ void throw_status(nvrtcResult status, const char* function) {
 
 LibraryInfo nvrtc_info() {
   const auto [major, minor] = nvrtc_version();
+  if (nvrtc_version() < std::pair(12, 4)) {
+    fail<DeviceError>(
+        "{} is NVRTC {}.{}, and hotloop needs 12.4; run `pip install -U nvidia-cuda-nvrtc-cu12`",
+        nvrtc().library.path(), major, minor);
+  }
   return {"NVRTC", fmt::format("{}.{}", major, minor), nvrtc().library.path()};
 }
 
 Compiler::Compiler(const Capabilities& device, bool stall_patch)
     : options_{fmt::format("-arch=sm_{}{}", device.architecture, device.wgmma ? "a" : ""),
-               "-std=c++20", "-default-device", "--minimal", "--no-cache"},
+               "-std=c++20", "-default-device", "--minimal"},
       mends_stalls_(stall_patch && has_short_stalls(nvrtc_version(), device.architecture)) {
+  if (device.architecture >= 100 && nvrtc_version() < std::pair(12, 8)) {
+    fail<DeviceError>(
+        "sm_{} needs NVRTC 12.8 or later, which {} is not; run `pip install -U "
+        "nvidia-cuda-nvrtc-cu12`",
+        device.architecture, nvrtc().library.path());
+  }
+  // From 12.9 on NVRTC has a disk cache of its own, which would only repeat hotloop's.
+  if (nvrtc_version() >= std::pair(12, 9)) options_.emplace_back("--no-cache");
   if (device.mma) options_.emplace_back("-DHAS_MMA");
   if (device.async_copy) options_.emplace_back("-DHAS_ASYNC_COPY");
   if (device.clusters) options_.emplace_back("-DHAS_CLUSTERS");

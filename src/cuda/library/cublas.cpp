@@ -22,7 +22,7 @@ constexpr uint64_t kMostWorkspaceBytes = 32 << 20;
 constexpr uint32_t kAlignment = 16;
 
 struct Cublas {
-  SharedLibrary library{"libcublasLt.so.13", "install it with `pip install nvidia-cublas`"};
+  SharedLibrary library = open_toolkit_library("libcublasLt", "nvidia-cublas");
   HOTLOOP_IMPORT(cublasLtGetVersion);
   HOTLOOP_IMPORT(cublasLtCreate);
   HOTLOOP_IMPORT(cublasLtDestroy);
@@ -149,9 +149,9 @@ LibraryInfo cublas_info() {
 
 namespace hotloop::cuda {
 
-LibraryInfo cublas_info() { throw DeviceError("hotloop was built without cublasLt.h"); }
+LibraryInfo cublas_info() { throw built_without("cublasLt.h"); }
 
-Planner<MatMulProblem> open_cublas() { throw DeviceError("hotloop was built without cublasLt.h"); }
+Planner<MatMulProblem> open_cublas() { throw built_without("cublasLt.h"); }
 
 }  // namespace hotloop::cuda
 

@@ -18,8 +18,11 @@ namespace {
 constexpr size_t kMostWorkspaceBytes = 256 << 20;
 
 struct Cudnn {
-  SharedLibrary library{"libcudnn.so.9", "install it with `pip install nvidia-cudnn-cu13`"};
+  SharedLibrary library{
+      "libcudnn.so.9",
+      "install it with `pip install nvidia-cudnn-cu13`, or nvidia-cudnn-cu12 for CUDA 12"};
   HOTLOOP_IMPORT(cudnnGetVersion);
+  HOTLOOP_IMPORT(cudnnGetCudartVersion);
   HOTLOOP_IMPORT(cudnnCreate);
   HOTLOOP_IMPORT(cudnnDestroy);
   HOTLOOP_IMPORT(cudnnSetStream);
@@ -150,13 +153,20 @@ std::vector<LibraryPlan> plan(Connection& connection, const ConvProblem& problem
 }  // namespace
 
 Planner<ConvProblem> open_cudnn() {
-  cublas_info();  // cuDNN opens cuBLASLt by bare name, and ends the process if that fails.
+  cudnn_info();
   return [connection = std::make_shared<Connection>()](const ConvProblem& problem) {
     return plan(*connection, problem);
   };
 }
 
 LibraryInfo cudnn_info() {
+  // cuDNN opens the cuBLASLt of its own CUDA by bare name, and ends the process if that fails.
+  const std::string major = cublas_info().version.substr(0, 2);
+  if (major != std::to_string(cudnn().cudnnGetCudartVersion.attempt() / 1000)) {
+    fail<DeviceError>(
+        "{0} is not made for CUDA {1}, as cuBLASLt is; run `pip install nvidia-cudnn-cu{1}`",
+        cudnn().library.path(), major);
+  }
   const size_t version = cudnn().cudnnGetVersion.attempt();
   return {"cuDNN", fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100),
           cudnn().library.path()};
@@ -168,9 +178,9 @@ LibraryInfo cudnn_info() {
 
 namespace hotloop::cuda {
 
-LibraryInfo cudnn_info() { throw DeviceError("hotloop was built without cudnn.h"); }
+LibraryInfo cudnn_info() { throw built_without("cudnn.h"); }
 
-Planner<ConvProblem> open_cudnn() { throw DeviceError("hotloop was built without cudnn.h"); }
+Planner<ConvProblem> open_cudnn() { throw built_without("cudnn.h"); }
 
 }  // namespace hotloop::cuda
 

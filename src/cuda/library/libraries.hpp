@@ -13,6 +13,7 @@
 #include "base/hash.hpp"
 #include "cuda/driver/driver.hpp"
 #include "cuda/driver/info.hpp"
+#include "hotloop/error.hpp"
 
 namespace hotloop::cuda {
 
@@ -80,6 +81,12 @@ struct LibraryPlan {
 /// One library's ways to solve a problem, the likeliest first. It must outlive its plans.
 template <class Problem>
 using Planner = std::function<std::vector<LibraryPlan>(const Problem&)>;
+
+/// What is thrown for a library whose header the build did not find.
+inline DeviceError built_without(const std::string& header) {
+  return DeviceError{"this build of hotloop lacks it, since " + header +
+                     " was not found; install hotloop again with HOTLOOP_CUDA_LIBRARIES=1 set"};
+}
 
 /// These four throw a DeviceError if the library is absent.
 Planner<MatMulProblem> open_cublas();
