@@ -86,6 +86,16 @@ def test_a_large_upscaling(device, rng, mode):
     assert_agrees(node, device)
 
 
+@pytest.mark.parametrize("shape", [(65536,), (257, 259), (3, 5, 4371)], ids=str)
+def test_the_places_of_a_large_mask(device, rng, shape):
+    session = Node("NonZero", [np.zeros(shape, np.float32)], dynamic=True).session(device)
+    for share in 0.01, 0.6, 0, 1:
+        x = (rng.random(shape) < share).astype(np.float32)
+        assert_close(session.run({"x0": x})["y0"], np.nonzero(x), 0)
+        x.flat[-1] = 1
+        assert_close(session.run({"x0": x})["y0"], np.nonzero(x), 0)
+
+
 def regions(rng, count):
     """Mostly small, with a huge one, a tall one, and some that are empty or outside the image."""
     corners = rng.uniform(-4, 34, (count, 2))

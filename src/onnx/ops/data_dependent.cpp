@@ -2,9 +2,12 @@
 // possible size, settles the count, and takes that many entries in the next program.
 #include "onnx/ops/data_dependent.hpp"
 
+#include <bit>
+
 #include "onnx/importer.hpp"
 #include "onnx/ops/counted_loop.hpp"
 #include "onnx/ops/families.hpp"
+#include "onnx/ops/tables.hpp"
 
 namespace hotloop::onnx {
 namespace {
@@ -27,10 +30,57 @@ Dim settled_count(const Context& node, const Value& count) {
 
 Value first_of(const Value& x, const Dim& count) { return slice(x, 0, 0, count); }
 
+// A long vector is packed into words of a bit for each element. The running count is then over the
+// words, and only the positions that are found take work of their own.
+
+constexpr int64_t kShortestPacked = int64_t{1} << 16;
+constexpr int64_t kWordBits = 16;
+constexpr uint32_t kWords = uint32_t{1} << kWordBits;
+
+/// The number of true elements, the words, and how many true elements lie before each word.
+Values pack(const Value& keep) {
+  const Value words = over_runs(keep, kWordBits, [](const Value& bits) {
+    const Value values = cast(shift_left(integer(1), arange(bits.size(1))), DType::Int32);
+    return squeeze(sum(select(bits, values, 0), {1}), 1);
+  });
+  std::vector<int64_t> ones(kWords);
+  for (uint32_t word = 0; word < kWords; ++word) ones[word] = std::popcount(word);
+  const Value counts = gather(table_of(ones, DType::UInt8), 0, cast(words, DType::Int64));
+  const Value ends = prefix(ScalarOp::Add, cast(counts, DType::Int64), 0);
+  return {take(ends, 0, ends.size(0) - 1), words, ends - cast(counts, DType::Int64)};
+}
+
+/// [words, ranks]: where a word's set bit of each rank is.
+Value set_bit_table() {
+  std::vector<int64_t> places(kWords * kWordBits);
+  for (uint32_t word = 0; word < kWords; ++word) {
+    int64_t entry = word * kWordBits;
+    for (uint32_t rest = word; rest != 0; rest &= rest - 1)
+      places[entry++] = std::countr_zero(rest);
+  }
+  return reshape(table_of(places, DType::UInt8), {kWords, kWordBits});
+}
+
+Value unpacked_positions(const Value& words, const Value& before, const Dim& count) {
+  if (count.is(0)) return ir::full({0}, DType::Int64, 0);
+  const Value firsts = scatter(ir::full({count}, DType::Int64, 0),
+                               select(less(0, words), before, -1), arange(words.size(0)));
+  const Value word = prefix(ScalarOp::Max, firsts, 0);
+  const Value rank = arange(count) - gather(before, 0, word);
+  const Value bit =
+      read_at(set_bit_table(), {count}, {cast(gather(words, 0, word), DType::Int64), rank});
+  return word * kWordBits + cast(bit, DType::Int64);
+}
+
 /// The positions of the true elements of a vector.
-Value true_positions(const Context& node, const std::function<Value()>& keep) {
-  const Values settled = settle(node, [&] { return compact(keep()); });
-  return first_of(settled[1], settled_count(node, settled[0]));
+Value true_positions(const Context& node, const std::function<Value()>& compute_keep) {
+  const Values settled = settle(node, [&] {
+    const Value keep = compute_keep();
+    return at_most(kShortestPacked, keep.size(0)) ? pack(keep) : compact(keep);
+  });
+  const Dim count = settled_count(node, settled[0]);
+  if (settled.size() == 2) return first_of(settled[1], count);
+  return unpacked_positions(settled[1], broadcast_to(settled[2], settled[1].shape()), count);
 }
 
 Results non_zero(const Context& node) {
@@ -121,6 +171,16 @@ Values settle(const Context& node, const std::function<Values()>& compute) {
 }
 
 Value flattened(const Value& x) { return reshape(x, {ir::count_of(x.shape())}); }
+
+Value over_runs(const Value& x, int64_t run, const std::function<Value(const Value&)>& summarize) {
+  const auto part = [&](const Dim& start, const Dim& runs, const Dim& length) {
+    const Shape shape = join(with(x.shape(), -1, runs), {length});
+    return summarize(reshape(slice(x, -1, start, runs * length), shape));
+  };
+  const Dim full_runs = size_or_zero(floor_div(x.size(-1) - 1, run));
+  const Value last = part(full_runs * run, 1, mod(x.size(-1) - 1, run) + 1);
+  return full_runs.is(0) ? last : ir::concat({part(0, full_runs, run), last}, -1);
+}
 
 Value counts_before(const Value& flags) {
   const Value shifted = pad_axis(cast(flags, DType::Int64), 0, 1, 0, zero(DType::Int64));

@@ -15,6 +15,10 @@ Values settle(const Context& node, const std::function<Values()>& compute);
 
 Value flattened(const Value& x);
 
+/// Cuts the last axis, which is not empty, into runs of `run` elements and a last that may be
+/// shorter. `summarize` makes [..., runs, elements] into [..., runs]. No read needs a bounds check.
+Value over_runs(const Value& x, int64_t run, const std::function<Value(const Value&)>& summarize);
+
 /// For each place in a vector of bools and for its end, the number of true elements before it.
 /// For a vector of counts, their sum.
 Value counts_before(const Value& flags);

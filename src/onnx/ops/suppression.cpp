@@ -163,16 +163,11 @@ class Suppression {
 
   /// The first sizes, and the number of candidates in each run: [groups, runs].
   Values count_candidates() const {
-    const Value scores = reshape(scores_, {groups(), length()});
-    const auto count = [&](const Dim& start, const Dim& runs, const Dim& run) {
-      const Value part = reshape(slice(scores, 1, start, runs * run), {groups(), runs, run});
-      return cast(squeeze(sum(ones_where(passes(part)), {2}), 2), DType::Int64);
-    };
-    // All runs but the last are full, and are read with no check on the position.
-    const Dim full_runs = size_or_zero(floor_div(length() - 1, kRun));
-    Value counts = count(full_runs * kRun, 1, mod(length() - 1, kRun) + 1);
-    if (!full_runs.is(0)) counts = ir::concat({count(0, full_runs, kRun), counts}, 1);
-    counts = select(less(0, limit()), counts, 0);
+    const Value passing =
+        over_runs(reshape(scores_, {groups(), length()}), kRun, [&](const Value& scores) {
+          return cast(squeeze(sum(ones_where(passes(scores)), {2}), 2), DType::Int64);
+        });
+    const Value counts = select(less(0, limit()), passing, 0);
     const Value none = zero(DType::Int64);
     return {sizes_for(squeeze(sum(counts, {1}), 1), none, none), counts};
   }
