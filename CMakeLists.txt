@@ -70,6 +70,7 @@ add_subdirectory(src/cpu)
 add_subdirectory(src/cuda)
 add_subdirectory(src/cli)
 add_subdirectory(src/ort)
+add_subdirectory(src/ort/plugin)
 include(cmake/install.cmake)
 
 if(HOTLOOP_REQUIRE_CUDA AND NOT HOTLOOP_CUDA_INCLUDES)

@@ -15,6 +15,7 @@ SIMULATOR = "$(CURDIR)/$(BUILD)/tests/fake_cuda"
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 CONDA_FORGE := micromamba create --yes --quiet --channel conda-forge --prefix
 PYTORCH := build/pytorch
+ORT_HINT = ORT_PREFIX="$(abspath $(ORT_PREFIX))"
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PATH := $(abspath $(BIN)):$(PATH)
 # The name that the CMake preset finds, so that ccache serves both builds.
@@ -34,7 +35,7 @@ CUDA_HINT = CUDA_HOME="$(WHEELS)/cu13"
 endif
 
 .PHONY: help demo install test test-gpu test-libraries test-abi ort lint format bench check packages
-.PHONY: wheel wheels test-packages test-pytorch-libraries test-ray asan tsan fuzz clang
+.PHONY: plugin-headers wheel wheels test-packages test-pytorch-libraries test-ray asan tsan fuzz clang
 .NOTPARALLEL:
 
 help: ## Show this list
@@ -45,9 +46,9 @@ demo: install $(VENV)/test.installed ## Make a small model, run it and time it
 	$(BIN)/hotloop bench build/demo.onnx
 
 # The wheel's build tree is kept, and the C++ tests are built in it from the same library.
-install: $(REQUIREMENTS) ## Build hotloop and install it in .venv
+install: $(REQUIREMENTS) plugin-headers ## Build hotloop and install it in .venv
 	@echo "Building hotloop in $(BUILD); the first build takes a few minutes"
-	$(CUDA_HINT) $(PIP) --no-build-isolation --no-deps --config-settings=build-dir=$(BUILD) \
+	$(CUDA_HINT) $(ORT_HINT) $(PIP) --no-build-isolation --no-deps --config-settings=build-dir=$(BUILD) \
 	  --config-settings=cmake.define.HOTLOOP_TESTS=ON .
 
 test: install $(VENV)/test.installed ## Run the tests; those that need a GPU skip if there is none
@@ -84,19 +85,25 @@ test-abi: ort $(VENV)/test.installed $(VENV)/abi.installed | $(ORT_PREFIX) ## Ru
 $(ORT_PREFIX):
 	$(CONDA_FORGE) $(abspath $@) 'onnxruntime-cpp=1.24.2=*cpu*'
 
-wheel: $(REQUIREMENTS) $(VENV)/wheel.installed ## Build a wheel in dist, with its native libraries
+plugin-headers:
+	@test -e $(ORT_PREFIX) || { command -v micromamba >/dev/null && $(MAKE) -s $(ORT_PREFIX); } || \
+	  echo "Building without the plug-in for ONNX Runtime. Its headers come from micromamba, or" \
+	       "from a release of ONNX Runtime 1.24 or later that ORT_PREFIX names."
+
+wheel: $(REQUIREMENTS) $(VENV)/wheel.installed | $(ORT_PREFIX) ## Build a wheel in dist, with its native libraries
 	rm -rf build/unbundled
-	$(CUDA_HINT) $(BIN)/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/unbundled \
+	$(CUDA_HINT) $(ORT_HINT) $(BIN)/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/unbundled \
 	  '--config-settings=build-dir=build/{wheel_tag}' \
-	  --config-settings=cmake.define.HOTLOOP_REQUIRE_CUDA=ON .
+	  --config-settings=cmake.define.HOTLOOP_REQUIRE_CUDA=ON \
+	  --config-settings=cmake.define.HOTLOOP_REQUIRE_PLUGIN=ON .
 	$(BIN)/auditwheel repair --wheel-dir dist build/unbundled/*.whl
 
 wheels: ## Build the wheel for Python 3.11, and the one for 3.12 and later
 	$(MAKE) wheel PYTHON=python3.11 VENV=build/python3.11
 	$(MAKE) wheel PYTHON=python3.12 VENV=build/python3.12
 
-test-packages: wheel $(VENV)/test.installed ## Install the wheel, the sdist, a git URL and the C++ library
-	$(CUDA_HINT) $(BIN)/pytest tests/packages
+test-packages: install wheel $(VENV)/test.installed ## Install the wheel, the sdist, a git URL and the C++ library
+	$(CUDA_HINT) $(ORT_HINT) $(BIN)/pytest tests/packages
 
 test-ray: install $(VENV)/test.installed $(VENV)/ray.installed ## Run on a Ray cluster of two local nodes
 	$(BIN)/pytest tests/ray

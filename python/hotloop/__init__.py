@@ -32,6 +32,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """Imports the other interfaces on first use. `hotloop.backend` needs the onnx package."""
-    if name in ("backend", "ort"):
+    if name in ("backend", "ort", "plugin"):
         return importlib.import_module(f"hotloop.{name}")
     raise AttributeError(f"module 'hotloop' has no attribute {name!r}")

@@ -11,8 +11,6 @@
 namespace hotloop {
 namespace {
 
-constexpr size_t kLargestFileRead = size_t{32} << 20;
-
 [[noreturn]] void fail_with_errno() { throw std::system_error(errno, std::generic_category()); }
 
 struct Close {

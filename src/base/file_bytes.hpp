@@ -21,6 +21,8 @@ struct SharedBytes {
 
 SharedBytes copy_bytes(std::string_view bytes);
 
+inline constexpr size_t kLargestFileRead = size_t{32} << 20;
+
 /// Large files are mapped. Small ones are read, so that overwriting them later does no harm.
 /// Throws std::system_error.
 SharedBytes file_bytes(const std::filesystem::path& path);

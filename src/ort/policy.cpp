@@ -42,6 +42,8 @@ Code code_of(const std::exception& error) {
   return dynamic_cast<const InputError*>(&error) != nullptr ? Code::InvalidArgument : Code::Fail;
 }
 
+int parse_count(std::string_view key, std::string_view text) { return parse<int>(key, text); }
+
 void CudaOptions::set(std::string_view key, std::string_view value) {
   if (key == "device_id") device_id = parse<int>(key, value);
   if (key == "use_tf32") use_tf32 = parse_truth(key, std::string(value));

@@ -1,5 +1,5 @@
 // What ONNX Runtime's API means on hotloop: its providers, their options and its error codes. The C
-// ABI and the Python module both go through this.
+// ABI, the Python module and the plug-in all go through this.
 #pragma once
 
 #include <fmt/core.h>
@@ -47,6 +47,9 @@ using Settings = std::map<std::string, std::string, std::less<>>;
 
 inline constexpr const char* kCpu = "CPUExecutionProvider";
 inline constexpr const char* kCuda = "CUDAExecutionProvider";
+
+/// An option's value. Raises a status that names `key` if it is no whole number, or is negative.
+int parse_count(std::string_view key, std::string_view text);
 
 struct CudaOptions {
   int device_id = 0;

@@ -24,3 +24,9 @@ foreach(source IN LISTS python_sources)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()
+
+if(TARGET hotloop_plugin)
+  add_dependencies(hotloop_python hotloop_plugin)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib/libhotloop_plugin.so ${package}/libhotloop_plugin.so
+       SYMBOLIC)
+endif()

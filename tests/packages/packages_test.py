@@ -20,6 +20,18 @@ MODEL = """product (float[rows, 2] x) => (float[rows, 2] y)
 RUN_MODEL = """import hotloop, hotloop.ort
 print(hotloop.Session("model.onnx", device="cpu").run({"x": [[1, 10]]})["y"].tolist())"""
 
+RUN_PLUGIN = """import onnxruntime as ort, sys
+ort.register_execution_provider_library("hotloop", sys.argv[1])
+options = ort.SessionOptions()
+offers = [x for x in ort.get_ep_devices() if "Hotloop" in x.ep_name]
+options.add_provider_for_devices(offers[:1], {})
+options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+session = ort.InferenceSession("model.onnx", options, enable_fallback=False)
+print(session.run(None, {"x": [[1, 10]]})[0].tolist())"""
+FIND_PLUGIN = """import hotloop.plugin
+try: print(hotloop.plugin.get_library_path(), end="")
+except hotloop.Error as error: print(error)"""
+
 
 @pytest.fixture(autouse=True)
 def outside_the_checkout(tmp_path, monkeypatch):
@@ -64,7 +76,9 @@ def test_the_wheel_brings_its_libraries(environment, wheel):
     everywhere = ("ld-linux", "libc.", "libm.", "libstdc++.", "libgcc_s.", "libz.")
     (module,) = environment.rglob("hotloop/_core*.so")
     (command,) = environment.rglob("hotloop.scripts/hotloop")
-    for binary in (module, command):
+    plugin = output_of(environment / "bin/python", "-c", FIND_PLUGIN)
+    assert output_of(sys.executable, "-c", RUN_PLUGIN, plugin) == "[[31.0, 42.0]]\n"
+    for binary in (module, command, plugin):
         words = output_of("ldd", binary, env={}).split()
         paths = [Path(word) for word in words if word.startswith("/")]
         libraries = [path for path in paths if not path.name.startswith(everywhere)]
@@ -109,11 +123,14 @@ def source_archive():
 @pytest.mark.parametrize(
     "source", [source_archive, lambda: f"git+{ROOT.as_uri()}"], ids=["sdist", "git"]
 )
-def test_pip_builds_from_source(source, environment):
+def test_pip_builds_from_source_with_no_headers_of_onnx_runtime(source, environment, monkeypatch):
+    for variable in ("ORT_PREFIX", "CONDA_PREFIX"):
+        monkeypatch.delenv(variable, raising=False)
     settings = ["--config-settings=build-dir=build/pip"]
     settings += ["--config-settings=cmake.define.HOTLOOP_REQUIRE_CUDA=ON"]
     pip("--python", environment, "install", "--no-compile", *settings, source())
     check_installation(environment)
+    assert "set ORT_PREFIX" in output_of(environment / "bin/python", "-c", FIND_PLUGIN)
 
 
 def test_a_cmake_project_finds_the_installed_library(tmp_path):
@@ -123,6 +140,8 @@ def test_a_cmake_project_finds_the_installed_library(tmp_path):
     output_of("cmake", "--install", build, "--prefix", "staged")
     prefix = Path("staged").rename(tmp_path / "moved")
     output_of(prefix / "bin/hotloop", "info")
+    plugin = prefix / "lib/hotloop/libhotloop_plugin.so"
+    assert output_of(sys.executable, "-c", RUN_PLUGIN, plugin) == "[[31.0, 42.0]]\n"
 
     output_of("cmake", "-S", ROOT / "examples/consumer", "-B", ".", f"-DCMAKE_PREFIX_PATH={prefix}")
     output_of("cmake", "--build", ".")
@@ -165,3 +184,14 @@ def test_nvidias_wheels_stand_in_for_a_toolkit_that_is_too_old(tmp_path):
 
 def test_no_wheel_is_built_without_cuda():
     assert "CUDA_WHEELS=1" in refusal_of("-DHOTLOOP_REQUIRE_CUDA=ON", "-DHOTLOOP_CUDA=OFF")
+
+
+def test_no_wheel_is_built_without_the_plugin():
+    assert "ORT_PREFIX" in refusal_of("-DHOTLOOP_REQUIRE_PLUGIN=ON", env={"PATH": os.defpath})
+
+
+def test_the_plugin_runs_in_the_oldest_onnx_runtime_that_it_names(tmp_path):
+    pip("install", "--no-compile", "--no-deps", "--target", "oldest", "onnxruntime==1.24.1")
+    variables = os.environ | {"PYTHONPATH": str(tmp_path / "oldest")}
+    tests = ROOT / "tests/python/plugin_test.py"
+    output_of(sys.executable, "-m", "pytest", "-m", "simulated", tests, env=variables)
