@@ -78,6 +78,7 @@ dnnl_exec_arg_t attach(int role, const memory& handle, const void* data) {
 
 void multiply(float* result, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
               int64_t depth) {
+  start_team();
   check(dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', rows, columns, depth, 1,
                    a.data, a.pitch, b.data, b.pitch, 0, result, columns));
 }
@@ -99,6 +100,7 @@ struct Convolution::State {
   }
 
   void execute(const dnnl::primitive& primitive, std::initializer_list<dnnl_exec_arg_t> arguments) {
+    start_team();
     check(dnnl_primitive_execute(primitive.get(), stream.get(), static_cast<int>(arguments.size()),
                                  arguments.begin()));
   }
@@ -180,6 +182,7 @@ struct Weights::State {
     memory from(kept->layout, engine(), kept->bytes.data());
     memory to(layout, engine(), bytes.data());
     const auto lock = hold_off_forks();
+    start_team();
     dnnl::reorder(from, to).execute(dnnl::stream(engine()), from, to);
     return std::make_shared<const Packed>(Packed{layout, bytes});
   }

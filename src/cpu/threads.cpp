@@ -9,11 +9,16 @@
 #include <mutex>
 #include <sstream>
 #include <string>
+#include <system_error>
+#include <vector>
+
+#include "base/fail.hpp"
 
 // From the OpenMP standard. Each compiler has its own <omp.h>, which tools built on another one
 // cannot read.
 extern "C" {
 int omp_get_max_threads();
+int omp_in_parallel();
 int omp_get_num_procs();
 int omp_get_num_threads();
 int omp_get_thread_num();
@@ -37,12 +42,36 @@ int64_t quota_of(const std::filesystem::path& group) {
 
 std::shared_mutex forking;
 
+/// The largest team that this thread has been found able to start. Each thread has its own team.
+thread_local int proven_team = 1;
+
+/// Starts `count` threads that are all alive at once, and ends them. Returns the system's error.
+int try_threads(int count) {
+  std::mutex gate;
+  std::vector<pthread_t> started;
+  started.reserve(count);
+  const auto pass = [](void* closed) -> void* {
+    const std::lock_guard passing(*static_cast<std::mutex*>(closed));
+    return nullptr;
+  };
+  int error = 0;
+  gate.lock();
+  for (pthread_t thread{}; std::ssize(started) < count; started.push_back(thread)) {
+    error = pthread_create(&thread, nullptr, pass, &gate);
+    if (error != 0) break;
+  }
+  gate.unlock();
+  for (const pthread_t thread : started) pthread_join(thread, nullptr);
+  return error;
+}
+
 /// A child of fork would wait for ever on OpenMP threads, and on locks, that only its parent has.
 void prepare_for_forks() {
   static constexpr int kSoftPause = 1;
   const auto before = [] {
     forking.lock();
     omp_pause_resource_all(kSoftPause);
+    proven_team = 1;
   };
   static std::once_flag once;
   std::call_once(
@@ -85,7 +114,22 @@ int thread_count(int requested) {
 
 std::shared_lock<std::shared_mutex> hold_off_forks() { return std::shared_lock(forking); }
 
+void start_team() {
+  const int threads = omp_get_max_threads();
+  if (threads <= proven_team || omp_in_parallel() != 0) return;
+  if (const int error = try_threads(threads - proven_team)) {
+    fail<DeviceError>(
+        "the system refuses to start {} threads ({}); ask for fewer, or raise the process's limits "
+        "on threads and memory",
+        threads, std::generic_category().message(error));
+  }
+  proven_team = threads;
+  // At once, before anything else takes the room.
+  run_on_threads(0, threads, {});
+}
+
 void run_on_threads(int64_t count, int threads, const RangeWork& work) {
+  start_team();
   std::exception_ptr failure;
   // The team is always the caller's whole one, since OpenMP ends the threads that a team leaves
   // out.

@@ -21,6 +21,10 @@ int thread_count(int requested);
 /// Held while oneDNN makes a kernel, which it does under locks that the whole process shares.
 std::shared_lock<std::shared_mutex> hold_off_forks();
 
+/// Starts the threads that the present ThreadLimit allows, or raises a DeviceError. OpenMP ends the
+/// process if the system refuses it a thread, so this comes before oneDNN runs anything.
+void start_team();
+
 using RangeWork = std::function<void(int thread, int64_t first, int64_t end)>;
 void run_on_threads(int64_t count, int threads, const RangeWork& work);
 

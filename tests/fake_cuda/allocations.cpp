@@ -128,8 +128,10 @@ using fake::expect;
 using fake::in_context;
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
-  return in_context(
-      [&] { *address = reinterpret_cast<CUdeviceptr>(fake::allocate(bytes, false)); });
+  return in_context([&] {
+    fake::expect_no_global_capture();
+    *address = reinterpret_cast<CUdeviceptr>(fake::allocate(bytes, false));
+  });
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
@@ -137,7 +139,10 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemHostAlloc(void** data, size_t bytes, unsigned /*flags*/) {
-  return in_context([&] { *data = fake::allocate(bytes, true); });
+  return in_context([&] {
+    fake::expect_no_global_capture();
+    *data = fake::allocate(bytes, true);
+  });
 }
 
 void fake_cuda_refuse_memory(int64_t spared, int64_t refused) {

@@ -16,6 +16,7 @@ struct CUstream_st {
   CUcontext context;
   std::deque<fake::Work> queue;
   std::optional<std::vector<fake::Work>> capture;
+  bool captures_globally = false;
   std::string fault;  ///< Reported by the next wait. Unlike a real one, it then goes away.
 };
 
@@ -48,6 +49,7 @@ struct ContextStack {
   CUcontext top() const { return depth > 0 ? contexts[depth - 1] : nullptr; }
 };
 thread_local ContextStack stack;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 const Card& card_at(CUdevice device) {
   expect(state().is_initialized, "cuInit comes first", CUDA_ERROR_NOT_INITIALIZED);
@@ -100,6 +102,14 @@ CUresult in_context(Body body) {
     expect(stack.top() != nullptr, "a context is current", CUDA_ERROR_INVALID_CONTEXT);
     body();
   });
+}
+
+void expect_no_global_capture() {
+  for (CUstream stream : state().streams) {
+    expect(!stream->capture || !stream->captures_globally ||
+               capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL,
+           "no thread captures in the global mode", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  }
 }
 
 const Card& current_card() { return stack.top()->card; }
@@ -257,6 +267,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 CUresult cuStreamSynchronize(CUstream handle) {
   return in_context([&] {
     CUstream stream = &fake::checked(handle);
+    fake::expect_no_global_capture();
     expect(!stream->capture, "no capture is waited for", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     ++fake::observed().waits;
     fake::finish(*stream);
@@ -265,11 +276,17 @@ CUresult cuStreamSynchronize(CUstream handle) {
   });
 }
 
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   return in_context([&] {
     expect(!fake::checked(stream).capture, "captures do not nest", CUDA_ERROR_ILLEGAL_STATE);
     stream->capture.emplace();
+    stream->captures_globally = mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
   });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, fake::capture_mode);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {

@@ -36,6 +36,9 @@ CUresult guarded(Body body);
 /// As `guarded`, for those that need a current context.
 CUresult in_context(Body body);
 
+/// For the entry points that CUDA calls potentially unsafe during a capture.
+void expect_no_global_capture();
+
 const Card& current_card();
 CUdevice current_device();
 Observations& observed();

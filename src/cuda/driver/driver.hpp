@@ -45,6 +45,7 @@ struct Driver {
   HOTLOOP_IMPORT(cuStreamSynchronize);
   HOTLOOP_IMPORT(cuStreamBeginCapture);
   HOTLOOP_IMPORT(cuStreamEndCapture);
+  HOTLOOP_IMPORT(cuThreadExchangeStreamCaptureMode);
   HOTLOOP_IMPORT(cuEventCreate);
   HOTLOOP_IMPORT(cuEventDestroy);
   HOTLOOP_IMPORT(cuEventRecord);
@@ -90,19 +91,26 @@ void wait_for_context();
 
 /// Makes a context current on this thread, and restores the caller's afterwards. It never throws:
 /// if the context is unusable, the next call of the driver says so.
+///
+/// It also relaxes the thread's capture mode. By default, while any other thread captures a graph,
+/// allocating or waiting would fail and spoil that capture, though it has no part in it.
 class ContextScope {
  public:
   explicit ContextScope(CUcontext context)
-      : pushed_(driver().cuCtxPushCurrent.attempt(context) == CUDA_SUCCESS) {}
+      : pushed_(driver().cuCtxPushCurrent.attempt(context) == CUDA_SUCCESS) {
+    driver().cuThreadExchangeStreamCaptureMode.attempt(&other_mode_);
+  }
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope() {
+    driver().cuThreadExchangeStreamCaptureMode.attempt(&other_mode_);
     CUcontext popped = nullptr;
     if (pushed_) driver().cuCtxPopCurrent.attempt(&popped);
   }
 
  private:
   bool pushed_;
+  CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 /// Owns a handle, and may be destroyed on any thread. A failure to destroy it is ignored: that

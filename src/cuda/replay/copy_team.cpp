@@ -6,6 +6,8 @@
 #include <chrono>
 #include <cstring>
 #include <optional>
+#include <system_error>
+
 #include "cpu/threads.hpp"
 
 namespace hotloop::cuda {
@@ -100,7 +102,11 @@ void CopyTeam::help() {
 
 void CopyTeam::begin(std::byte* to, const std::byte* from, size_t bytes) {
   const size_t wanted = std::min(threads_, bytes / kBytesAThread + 1);
-  while (helpers_.size() + 1 < wanted) helpers_.emplace_back([this] { help(); });
+  try {
+    while (helpers_.size() + 1 < wanted) helpers_.emplace_back([this] { help(); });
+  } catch (const std::system_error&) {
+    // The system has no more threads to give, and those that there are copy every piece.
+  }
 
   to_ = to;
   from_ = from;
