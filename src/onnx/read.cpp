@@ -8,6 +8,7 @@
 #include "base/limits.hpp"
 #include "onnx/labels.hpp"
 #include "onnx/read_tensor.hpp"
+#include "onnx/registry.hpp"
 
 namespace hotloop::onnx {
 namespace {
@@ -36,6 +37,13 @@ enum AttributeType : uint8_t {
   kType = 13
 };
 
+using AttributeValue = decltype(Attribute::value);
+
+/// The fields of AttributeProto from 2 to 9 each hold a value of one type, in the types' order.
+std::optional<int64_t> type_of_field(uint32_t field) {
+  return field > kFloat && field <= kStrings + 1 ? std::optional<int64_t>(field - 1) : std::nullopt;
+}
+
 std::string read_domain(Message& message) {
   std::string domain = message.get_string();
   return domain == "ai.onnx" ? "" : domain;
@@ -43,7 +51,7 @@ std::string read_domain(Message& message) {
 
 Opsets read_opsets(Message owner, uint32_t field) {
   Opsets opsets;
-  while (owner.next(field, wire::pbf_wire_type::length_delimited)) {
+  while (owner.next(field)) {
     std::string domain;
     int64_t version = 0;
     for (Message message = owner.get_message(); message.next();) {
@@ -75,47 +83,42 @@ DeclaredSize read_size(Message message) {
 
 /// The shape is set even if the elements' type is then found to be unsupported.
 void read_tensor_type(Message message, TensorInfo& info) {
-  int64_t code = 0;
-  while (message.next()) {
-    if (message.tag_and_type() == varint(1)) {
-      code = message.get_int64();
-    } else if (message.tag_and_type() == delimited(2)) {
-      info.shape.emplace();
-      Message shape = message.get_message();
-      while (shape.next(1, wire::pbf_wire_type::length_delimited)) {
-        if (info.shape->size() == limits::kHighestRank) {
-          fail<UnsupportedError>("it has more axes than the limit of {}", limits::kHighestRank);
-        }
-        info.shape->push_back(read_size(shape.get_message()));
+  if (std::optional<Message> shape = wire::merged(message, 2)) {
+    info.shape.emplace();
+    while (shape->next(1)) {
+      if (info.shape->size() == limits::kHighestRank) {
+        fail<UnsupportedError>("it has more axes than the limit of {}", limits::kHighestRank);
       }
-    } else {
-      message.skip();
+      info.shape->push_back(read_size(shape->get_message()));
     }
   }
-  if (code != 0) info.dtype = dtype_from_code(code);
+  while (message.next()) {
+    if (message.tag_and_type() != varint(1)) {
+      message.skip();
+    } else if (const int64_t code = message.get_int64(); code != 0) {
+      info.dtype = dtype_from_code(code);
+    }
+  }
 }
 
-void read_type(Message message, TensorInfo& info) {
-  const auto read_wrapped = [&](bool& is_wrapped) {
+void read_type(const Message& message, TensorInfo& info) {
+  const auto read_wrapped = [&](uint32_t field, bool& is_wrapped) {
+    const std::optional<Message> wrapper = wire::merged(message, field);
+    if (!wrapper) return;
     if (is_wrapped || info.is_sequence) {
       fail<UnsupportedError>("sequences of anything but tensors are not supported");
     }
     is_wrapped = true;
-    Message wrapper = message.get_message();
-    if (wrapper.next(1, wire::pbf_wire_type::length_delimited)) {
-      read_type(wrapper.get_message(), info);
-    }
+    if (const std::optional<Message> element = wire::merged(*wrapper, 1)) read_type(*element, info);
   };
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(1): read_tensor_type(message.get_message(), info); break;
-      case delimited(4): read_wrapped(info.is_sequence); break;
-      case delimited(9): read_wrapped(info.is_optional); break;
-      case delimited(5): fail<UnsupportedError>("maps are not supported");
-      case delimited(8): fail<UnsupportedError>("sparse inputs and outputs are not supported");
-      default: message.skip();
-    }
+  if (wire::merged(message, 5)) fail<UnsupportedError>("maps are not supported");
+  if (wire::merged(message, 8)) {
+    fail<UnsupportedError>("sparse inputs and outputs are not supported");
   }
+  if (const std::optional<Message> tensor = wire::merged(message, 1))
+    read_tensor_type(*tensor, info);
+  read_wrapped(4, info.is_sequence);
+  read_wrapped(9, info.is_optional);
 }
 
 class ModelReader {
@@ -131,8 +134,13 @@ class ModelReader {
   std::optional<Model> read() && {
     Message message(bytes_.data(), bytes_.size());
     opsets_ = read_opsets(message, 8);
+    opsets_.try_emplace(std::string(kMicrosoftDomain), 1);  // ONNX Runtime needs no import of it.
+    const std::optional<Message> graph = wire::merged(message, 7);
+    if (!graph) return std::nullopt;
+    model_.graph = read_graph(*graph);
     Metadata& metadata = model_.metadata;
-    bool has_graph = false;
+    metadata.graph_name = model_.graph.name;
+    metadata.graph_description = model_.graph.description;
     while (message.next()) {
       switch (message.tag_and_type()) {
         case varint(1):
@@ -142,18 +150,11 @@ class ModelReader {
         case delimited(4): metadata.domain = message.get_string(); break;
         case varint(5): metadata.version = message.get_int64(); break;
         case delimited(6): metadata.description = message.get_string(); break;
-        case delimited(7):
-          model_.graph = read_graph(message.get_message());
-          metadata.graph_name = model_.graph.name;
-          metadata.graph_description = model_.graph.description;
-          has_graph = true;
-          break;
         case delimited(14): wire::read_entry(message.get_message(), metadata.properties); break;
         case delimited(25): model_.functions.push_back(read_function(message.get_message())); break;
         default: message.skip();
       }
     }
-    if (!has_graph) return std::nullopt;
     for (const std::string& name : encode_labels(model_, strings_)) unless_labels_.erase(name);
     for (const auto& [name, reason] : unless_labels_) refuse(name, reason);
     return std::move(model_);
@@ -207,14 +208,8 @@ class ModelReader {
     const bool is_output = field.tag() == 12;
     Message message = field.get_message();
     TensorInfo info{.dtype = DType::Float32};
-    Message type;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case delimited(1): info.name = message.get_string(); break;
-        case delimited(2): type = message.get_message(); break;
-        default: message.skip();
-      }
-    }
+    const Message type = wire::merged(message, 2).value_or(Message());
+    while (message.next(1)) info.name = message.get_string();
     try {
       read_type(type, info);
     } catch (const UnsupportedError& error) {
@@ -247,53 +242,64 @@ class ModelReader {
     return node;
   }
 
-  Attribute read_attribute(Message message) {
-    Attribute attribute{.value = Unsupported{"its type is not supported"}};
-    auto& value = attribute.value;
-    int64_t type = kUndefined;
-    std::string reference;
+  /// The attribute's tensor or graph, if it has one.
+  std::optional<AttributeValue> read_nested(const Message& attribute) try {
     std::string unused;
+    if (const auto dense = wire::merged(attribute, 5)) {
+      return tensors_.dense(*dense, unused)->tensor();
+    }
+    if (const auto sparse = wire::merged(attribute, 22)) {
+      return tensors_.sparse(*sparse, unused)->tensor();
+    }
+    if (const auto graph = wire::merged(attribute, 6)) {
+      return std::make_shared<const Graph>(read_graph(*graph));
+    }
+    return std::nullopt;
+  } catch (const UnsupportedError& error) {
+    return Unsupported{error.what()};
+  }
+
+  Attribute read_attribute(const Message& whole) {
+    Attribute attribute;
+    int64_t declared = kUndefined;
+    int64_t seen = kUndefined;
+    std::string reference;
+    double real = 0;
+    int64_t integer = 0;
+    std::string text;
     std::vector<float> floats;
     std::vector<int64_t> integers;
     std::vector<std::string> texts;
-    bool has_value = false;
-    while (message.next()) {
-      has_value |= message.tag() >= 2 && message.tag() <= 4;
-      try {
-        switch (message.tag_and_type()) {
-          case delimited(1): attribute.name = message.get_string(); break;
-          case wire::fixed32(2): value = double{message.get_float()}; break;
-          case varint(3): value = message.get_int64(); break;
-          case delimited(4): value = message.get_string(); break;
-          case delimited(5): value = tensors_.dense(message.get_message(), unused)->tensor(); break;
-          case delimited(6):
-            value = std::make_shared<const Graph>(read_graph(message.get_message()));
-            break;
-          case wire::fixed32(7):
-          case delimited(7): wire::append(message, floats); break;
-          case varint(8):
-          case delimited(8): wire::append(message, integers); break;
-          case delimited(9): texts.push_back(message.get_string()); break;
-          case varint(20): type = message.get_int64(); break;
-          case delimited(21): reference = message.get_string(); break;
-          case delimited(22):
-            value = tensors_.sparse(message.get_message(), unused)->tensor();
-            break;
-          default: message.skip();
-        }
-      } catch (const UnsupportedError& error) {
-        value = Unsupported{error.what()};
+    for (Message message = whole; message.next();) {
+      seen = type_of_field(message.tag()).value_or(seen);
+      switch (message.tag_and_type()) {
+        case delimited(1): attribute.name = message.get_string(); break;
+        case wire::fixed32(2): real = message.get_float(); break;
+        case varint(3): integer = message.get_int64(); break;
+        case delimited(4): text = message.get_string(); break;
+        case wire::fixed32(7):
+        case delimited(7): wire::append(message, floats); break;
+        case varint(8):
+        case delimited(8): wire::append(message, integers); break;
+        case delimited(9): texts.push_back(message.get_string()); break;
+        case varint(20): declared = message.get_int64(); break;
+        case delimited(21): reference = message.get_string(); break;
+        default: message.skip();
       }
     }
 
-    // Writers of proto3 leave out zeros and empty strings, and the oldest files have no `type`.
-    if (type == kFloat && !has_value) value = 0.0;
-    if (type == kInt && !has_value) value = int64_t{0};
-    if ((type == kString && !has_value) || type == kType) value = std::string();
-    if (type == kFloats || !floats.empty())
-      value = std::vector<double>(floats.begin(), floats.end());
-    if (type == kInts || !integers.empty()) value = std::move(integers);
-    if (type == kStrings || !texts.empty()) value = std::move(texts);
+    // Some writers leave out zeros, some write every field, and the oldest files have no `type`.
+    AttributeValue& value = attribute.value;
+    switch (declared != kUndefined ? declared : seen) {
+      case kFloat: value = real; break;
+      case kInt: value = integer; break;
+      case kString:
+      case kType: value = std::move(text); break;
+      case kFloats: value = std::vector<double>(floats.begin(), floats.end()); break;
+      case kInts: value = std::move(integers); break;
+      case kStrings: value = std::move(texts); break;
+      default: value = read_nested(whole).value_or(Unsupported{"its type is not supported"});
+    }
     if (!reference.empty()) value = Reference{reference};
     return attribute;
   }

@@ -19,7 +19,7 @@ using wire::varint;
 struct TensorFields {
   std::vector<int64_t> shape;
   int64_t type = 0;
-  std::optional<std::string_view> raw;
+  std::string_view raw;
   std::vector<float> floats;
   std::vector<double> doubles;
   std::vector<int64_t> integers;
@@ -186,7 +186,9 @@ SharedBytes TensorReader::external(const std::map<std::string, std::string>& ent
   }
   const SharedBytes& file = external_files_.at(locations_.at(location));
   const size_t offset = number_at(entries, "offset", 0);
-  const size_t length = number_at(entries, "length", bytes);
+  // As in ONNX Runtime, a length of 0 is one that is left out.
+  const size_t stated = number_at(entries, "length", 0);
+  const size_t length = stated != 0 ? stated : bytes;
   if (offset > file.view.size() || length > file.view.size() - offset) {
     fail<ModelError>(
         "it needs {} bytes at offset {} of \"{}\", which has only {}; get that file again", length,
@@ -214,7 +216,7 @@ std::shared_ptr<const Initializer> TensorReader::dense(wire::Message message, st
     if (fields.is_external) {
       bytes = external(fields.external, needed);
     } else {
-      bytes = fields.raw ? file_.part(*fields.raw) : typed_bytes(fields, dtype);
+      bytes = fields.raw.empty() ? typed_bytes(fields, dtype) : file_.part(fields.raw);
     }
     if (bytes.view.size() != needed) {
       fail<ModelError>("{} takes {} bytes, but the file has {} for it",
@@ -232,10 +234,10 @@ std::shared_ptr<const Initializer> TensorReader::sparse(wire::Message message, s
   Tensor indices = Tensor::empty(DType::Int64, {0});
   std::vector<int64_t> shape;
   std::string unused;
+  if (const auto stored = wire::merged(message, 1)) values = dense(*stored, name)->tensor();
+  if (const auto stored = wire::merged(message, 2)) indices = dense(*stored, unused)->tensor();
   while (message.next()) {
     switch (message.tag_and_type()) {
-      case delimited(1): values = dense(message.get_message(), name)->tensor(); break;
-      case delimited(2): indices = dense(message.get_message(), unused)->tensor(); break;
       case varint(3):
       case delimited(3): wire::append(message, shape); break;
       default: message.skip();

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <protozero/pbf_reader.hpp>
 #include <string>
 #include <string_view>
@@ -12,8 +13,31 @@
 
 namespace hotloop::onnx::wire {
 
-using Message = protozero::pbf_reader;
 using protozero::pbf_wire_type;
+
+/// Adds what protobuf allows and protozero lacks: groups, and a message that comes in pieces.
+class Message : public protozero::pbf_reader {
+ public:
+  using pbf_reader::pbf_reader;
+
+  /// Moves to the next field. Groups are skipped, since ONNX has none.
+  bool next();
+
+  /// Moves to the next length-delimited field of this number.
+  bool next(uint32_t field);
+
+  Message get_message() { return Message(get_view()); }
+
+  /// Where a field that is one message occurs again, the later fields follow the earlier ones.
+  void merge(const Message& later) { later_.push_back(later.data()); }
+
+ private:
+  std::vector<protozero::data_view> later_;
+  size_t pieces_read_ = 0;
+};
+
+/// All the occurrences of a field that is one message, merged. Nothing if there are none.
+std::optional<Message> merged(Message owner, uint32_t field);
 
 // The labels for `switch (message.tag_and_type())`.
 
