@@ -15,6 +15,7 @@ import numpy as np
 
 from hotloop import _core
 from hotloop._errors import InputError, ModelError
+from hotloop._feeds import in_lists
 from hotloop._gpu import view_if_on_gpu
 from hotloop._reports import Explanation, Profile, Progress, progress_line
 
@@ -214,11 +215,13 @@ class Session:
         """Returns the results of each feed, in order. The first error ends the call.
 
         Feeds of equal shape run as one batch if the compiler can prove that rows do not affect
-        each other.
+        each other. A generator may reuse its dict and its arrays from one feed to the next.
         """
-        return self._run_many(list(feeds))
+        if isinstance(feeds, list | tuple):
+            return self._run_many(list(feeds))
+        return [result for some in in_lists(feeds) for result in self._run_many(some)]
 
-    def _run_many(self, feeds: list[Feed]) -> list[dict[str, Any]]:
+    def _run_many(self, feeds: list[Any]) -> list[dict[str, Any]]:
         results = self._native.run_many(feeds)
         return [self._decode(each) for each in results] if self._encoded_outputs else results
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "hotloop/error.hpp"
 #include "python/arrays.hpp"
 #include "python/feed.hpp"
 #include "python/gil.hpp"
@@ -35,7 +36,7 @@ std::optional<NamedTensors> joined(const nb::list& feeds, const NamedTensors& fi
 }
 
 /// Making a feed and results of each small request would take longer than running them all.
-std::optional<nb::list> run_as_one(Session& session, const nb::list& feeds) {
+std::optional<nb::list> run_as_one(Session& session, const nb::list& feeds) try {
   const size_t count = feeds.size();
   if (count < 2) return {};
   const Feed first(session, feeds[0]);
@@ -54,6 +55,8 @@ std::optional<nb::list> run_as_one(Session& session, const nb::list& feeds) {
     results.append(parts);
   }
   return results;
+} catch (const DeviceError&) {
+  return {};  // Smaller batches may still fit in memory.
 }
 
 struct Request {
@@ -61,7 +64,13 @@ struct Request {
   nb::object future;
   nb::object error;  ///< Of the last batch that it was in.
 
-  bool start() const { return future.attr("set_running_or_notify_cancel")().is(Py_True); }
+  /// A future that its holder has already settled refuses to start.
+  bool start() const try {
+    return future.attr("set_running_or_notify_cancel")().is(Py_True);
+  } catch (const nb::python_error&) {
+    return false;
+  }
+
   void fail() const { settle("set_exception", error); }
 
   /// A done-callback that raises, even SystemExit, must not strand the other futures.

@@ -1,6 +1,9 @@
 """run_many and submit give each request the answer that it would get alone."""
 
 import pickle
+import sys
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -86,3 +89,54 @@ def test_a_session_that_has_served_requests_still_pickles():
     feed = {"x": normal(1, 3, 4)}
     expected = session.submit(feed).result()["y"]
     assert_same(pickle.loads(pickle.dumps(session)).submit(feed).result()["y"], expected)
+
+
+@pytest.mark.parametrize("as_value", [np.asarray, np.ndarray.tolist, memoryview])
+def test_a_generator_may_reuse_its_feed_and_its_array(as_value):
+    def feeds():
+        feed, x = {}, np.empty((1, 3, 4), np.float32)
+        for number in range(1500):
+            x[...] = number
+            feed["x"] = as_value(x)
+            yield feed
+
+    results = session_of("y = Abs (x)", "cpu").run_many(feeds())
+    assert [each["y"].max() for each in results] == list(range(1500))
+
+
+# Its working memory is about a megabyte for each row, whose input is two kilobytes.
+OUTER = """g (float[n, 512, 1] x) => (float[] y) <int64[2] inner = {1, 2}> {
+    t = Transpose <perm = [0, 2, 1]> (x)  p = Mul (x, t)  q = MatMul (p, x)
+    y = ReduceMax (q, inner)
+}"""
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved(gpu):
+    session = hotloop.Session(
+        parse(OUTER).SerializeToString(), device=gpu, gpu_memory_limit=5 << 20
+    )
+    feeds = [{"x": normal(1, 512, 1, seed=seed)} for seed in range(16)]
+    for result, feed in zip(session.run_many(feeds), feeds, strict=True):
+        np.testing.assert_allclose(result["y"], session.run(feed)["y"], 1e-2)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_nothing_that_one_holder_of_a_future_does_strands_the_others():
+    session = session_of("y = Abs (x)", "cpu")
+    opened = threading.Event()
+
+    class Late:
+        def __array__(self, dtype=None, copy=None):
+            opened.wait()
+            return normal(1, 3, 4)
+
+    first = session.submit({"x": Late()})
+    while not first.running():
+        time.sleep(0.001)
+    exiting, settled, last = (session.submit({"x": normal(1, 3, 4)}) for _ in range(3))
+    for future in (first, exiting):
+        future.add_done_callback(lambda _: sys.exit())
+    settled.set_result({})
+    opened.set()
+    assert last.result(60)["y"].min() >= 0
+    assert session.submit({"x": normal(1, 3, 4)}).result(60)["y"].min() >= 0

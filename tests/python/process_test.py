@@ -245,3 +245,35 @@ def test_weights_are_held_once(script):
         print(megabytes("VmHWM") - before)
     """
     assert float(script(model, code)) < 1.4 * 4 * layers
+
+
+@pytest.mark.parametrize("body", ["y = Tanh(x)", "y = MatMul(x, x)"])
+def test_threads_that_the_system_refuses_are_an_error(body, script):
+    code = """
+        import resource
+        x = np.zeros((1500, 1500), "f")
+        resource.setrlimit(resource.RLIMIT_AS, [int(megabytes("VmSize") + 600) << 20, -1])
+        try:
+            load(1000).run({"x": x})
+        except hotloop.DeviceError as error:
+            print("refuses to start" in str(error), load(2).run({"x": x})["y"].max())
+    """
+    assert script(f"g (float[n, n] x) => (float[n, n] y) {{ {body} }}", code) == "True 0.0"
+
+
+@pytest.mark.parametrize("cap", ["", "resource.setrlimit(resource.RLIMIT_AS, [room, -1])"])
+def test_run_many_sizes_its_batches_by_their_working_memory(cap, script):
+    # A request is 4 KB, and takes 4 MB on the way.
+    model = """g (float[n, 1024, 1] x) => (float[] y) <int64[2] inner = {1, 2}> {
+        t = Transpose<perm = [0, 2, 1]>(x)  p = Mul(x, t)  q = MatMul(p, x)  y = ReduceMax(q, inner)
+    }"""
+    code = f"""
+        import resource
+        session, feed = load(1), {{"x": np.ones((1, 1024, 1), "f")}}
+        session.run(feed)
+        before, room = megabytes("VmRSS"), int(megabytes("VmSize") + 50) << 20
+        {cap}
+        print({{each["y"].item() for each in session.run_many([feed] * 300)}})
+        print(megabytes("VmHWM") - before < 600, session.stats()["kernels"] < 300)
+    """
+    assert script(model, code).split() == ["{1024.0}", "True", "True"]

@@ -7,6 +7,7 @@
 #include "base/share_out.hpp"
 #include "ir/rows.hpp"
 #include "ir/shape.hpp"
+#include "runtime/batching/working_memory.hpp"
 #include "runtime/feed.hpp"
 #include "runtime/segments/segment.hpp"
 
@@ -15,7 +16,8 @@ namespace {
 
 /// Working memory grows with the batch, and past these there is little speed left to gain.
 constexpr size_t kMostRequests = 1024;
-constexpr size_t kMostBytes = 32 << 20;
+constexpr size_t kMostBytes = 32 << 20;  ///< Of the inputs.
+constexpr double kMostWorkingBytes = 512 << 20;
 
 constexpr size_t kMostVerdicts = 4096;
 
@@ -37,7 +39,7 @@ bool have_one_form(const NamedTensors::value_type& one, const NamedTensors::valu
   return traits(one) == traits(other) && one.second.shape() == other.second.shape();
 }
 
-/// How many requests like this one a call may hold.
+/// How many requests like this one a call may hold, by their inputs alone.
 size_t capacity_for(const NamedTensors& feed) {
   size_t bytes = 0;
   for (const auto& [name, tensor] : feed) {
@@ -73,32 +75,52 @@ Tensor share_of(const std::shared_ptr<Tensor>& all, size_t member, size_t member
 }
 
 /// The merged call must be one program that a lone request could run too, with independent rows.
-bool prove(const onnx::Plan& plan, const NamedTensors& single, size_t count) {
+/// Returns `count` if it is, fewer if so many need too much memory, and otherwise 1.
+size_t prove(const onnx::Plan& plan, const NamedTensors& single, size_t count) {
   const NamedTensors merged = joined({&single, 1}, std::vector<size_t>(count));
   const ToHost same = [](const Tensor& tensor) { return tensor; };
   const Segment segment = import_segment(plan, plan.main, 0, frame_for(plan, merged), same);
   const Frame alone = frame_for(plan, single);
-  return segment.is_whole_call() && segment.signature.admits(alone) &&
-         segment.symbols->admits(
-             segment.symbols_for(segment.signature.arguments_in(alone), same)) &&
-         ir::has_independent_rows(segment.graph);
+  if (!segment.is_whole_call() || !segment.signature.admits(alone) ||
+      !segment.symbols->admits(segment.symbols_for(segment.signature.arguments_in(alone), same)) ||
+      !ir::has_independent_rows(segment.graph)) {
+    return 1;
+  }
+  const double share =
+      kMostWorkingBytes / std::max(working_bytes(segment.graph), kMostWorkingBytes);
+  return std::max<size_t>(static_cast<size_t>(share * static_cast<double>(count)), 1);
+}
+
+void run_merged(std::span<const NamedTensors> feeds, std::span<const size_t> members,
+                const Batcher::Run& run, std::vector<NamedTensors>& results) {
+  for (auto& [name, tensor] : run(joined(feeds, members))) {
+    const auto all = std::make_shared<Tensor>(std::move(tensor));
+    for (size_t place = 0; place < members.size(); ++place) {
+      results[members[place]].emplace_back(name, share_of(all, place, members.size()));
+    }
+  }
 }
 
 }  // namespace
 
-bool Batcher::may_merge(const NamedTensors& single, size_t count) {
-  if (plan_.entropy != onnx::kNoSlot || count < 2 || count > capacity_for(single)) return false;
+size_t Batcher::most_to_merge(const NamedTensors& single, size_t count) {
+  count = std::min(count, capacity_for(single));
+  if (plan_.entropy != onnx::kNoSlot || count < 2) return 1;
   const std::string key = fmt::format("{} {}", count, form_of(single));
   const std::lock_guard lock(mutex_);
   if (verdicts_.size() >= kMostVerdicts) verdicts_.clear();
-  const auto [verdict, is_new] = verdicts_.try_emplace(key, false);
+  const auto [verdict, is_new] = verdicts_.try_emplace(key, 1);
   try {
     if (is_new) verdict->second = prove(plan_, single, count);
   } catch (const Error&) {
     // The model takes no such batch. A request that is at fault says so when it runs.
-    return false;
+    return 1;
   }
   return verdict->second;
+}
+
+bool Batcher::may_merge(const NamedTensors& single, size_t count) {
+  return count > 1 && count <= capacity_for(single) && most_to_merge(single, count) == count;
 }
 
 std::vector<NamedTensors> Batcher::run_many(std::span<const NamedTensors> feeds, const Run& run,
@@ -116,26 +138,33 @@ std::vector<NamedTensors> Batcher::run_many(std::span<const NamedTensors> feeds,
   std::vector<size_t> lone;
   for (const auto& [form, indices] : alike) {
     const NamedTensors& single = feeds[indices[0]];
-    const size_t capacity = capacity_for(single);
-    for (size_t start = 0; start < indices.size(); start += capacity) {
-      const auto members =
-          std::span(indices).subspan(start, std::min(capacity, indices.size() - start));
-      if (!may_merge(single, members.size())) {
-        lone.insert(lone.end(), members.begin(), members.end());
-        continue;
-      }
-      for (auto& [name, tensor] : run(joined(feeds, members))) {
-        const auto all = std::make_shared<Tensor>(std::move(tensor));
-        for (size_t place = 0; place < members.size(); ++place) {
-          results[members[place]].emplace_back(name, share_of(all, place, members.size()));
-        }
+    std::span<const size_t> left = indices;
+    for (size_t most = left.size(); std::min(most, left.size()) > 1;) {
+      const size_t count = std::min(most, left.size());
+      most = most_to_merge(single, count);
+      if (most < count) continue;  // The smaller batch needs a proof of its own.
+      try {
+        run_merged(feeds, left.first(count), run, results);
+        left = left.subspan(count);
+      } catch (const DeviceError&) {
+        most /= 2;  // Memory has most likely run out. If not, a lone call will fail too.
       }
     }
+    lone.insert(lone.end(), left.begin(), left.end());
   }
+
   // Random numbers are drawn in the order of the calls. A thread costs about as much as a small
   // call, so each must have a few to make.
-  share_out(lone.size(), plan_.entropy == onnx::kNoSlot ? std::min(width, lone.size() / 4) : 1,
-            [&](size_t next) { results[lone[next]] = run(feeds[lone[next]]); });
+  const size_t threads = plan_.entropy == onnx::kNoSlot ? std::min(width, lone.size() / 4) : 1;
+  const auto run_lone = [&](size_t next) {
+    if (results[lone[next]].empty()) results[lone[next]] = run(feeds[lone[next]]);
+  };
+  try {
+    share_out(lone.size(), threads, run_lone);
+  } catch (const DeviceError&) {
+    if (threads <= 1) throw;
+    share_out(lone.size(), 1, run_lone);
+  }
   return results;
 }
 

@@ -28,9 +28,12 @@ class Batcher {
   bool may_merge(const NamedTensors& single, size_t count);
 
  private:
+  /// `count` if that many may be joined. Otherwise a smaller count to try, down to 1.
+  size_t most_to_merge(const NamedTensors& single, size_t count);
+
   const onnx::Plan& plan_;
   std::mutex mutex_;
-  std::map<std::string, bool> verdicts_;
+  std::map<std::string, size_t> verdicts_;
 };
 
 }  // namespace hotloop::runtime
