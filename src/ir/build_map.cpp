@@ -4,6 +4,7 @@
 #include "base/dtype.hpp"
 #include "base/fail.hpp"
 #include "ir/build.hpp"
+#include "ir/rounding.hpp"
 
 namespace hotloop::ir {
 namespace {
@@ -78,7 +79,8 @@ Value map(ScalarOp op, Values operands) {
          "a regular operation is given all its operands");
   for (const Value& operand : operands) check_same_dtype(operands[0], operand);
   const DType dtype = operands[0].dtype();
-  for (Value& operand : operands) operand = widened(operand);
+  // A half must equal itself, whether it was read from memory or has just been computed.
+  for (Value& operand : operands) operand = widened(facts.gives_bool ? pinned(operand) : operand);
   const DType computed = operands[0].dtype();
   if (!contains(facts.domain, computed)) {
     fail<UnsupportedError>("{} is not defined for {}; cast its operands first", facts.function,
@@ -110,6 +112,12 @@ Value bitcast(const Value& x, DType dtype) {
     fail<ModelError>("{} and {} differ in size", name_of(x.dtype()), name_of(dtype));
   }
   return make_map(ScalarOp::Bitcast, {x}, dtype);
+}
+
+Value pinned(const Value& x) {
+  const Value& source = x.as<Reindex>() != nullptr ? x.operand(0) : x;
+  if (!is_half(x.dtype()) || source.node().operands.empty()) return x;
+  return make_map(ScalarOp::Cast, {x}, x.dtype());
 }
 
 Value widened(const Value& x) { return is_half(x.dtype()) ? cast(x, DType::Float32) : x; }

@@ -169,6 +169,11 @@ bool proven_at_most(const Dim& a, const Dim& b) {
   return is_small(a) && is_small(b) && proven_nonnegative(b - a, kProofDepth);
 }
 
+bool proven_below(const Dim& a, const Dim& b) {
+  if (range_of(a).highest < range_of(b).lowest) return true;
+  return is_small(a) && is_small(b) && proven_nonnegative(b - a - 1, kProofDepth);
+}
+
 std::optional<Dim> upper_bound(const Dim& a) { return bound(a, true); }
 
 Dim min(const Dim& a, const Dim& b) {

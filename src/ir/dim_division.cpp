@@ -50,9 +50,7 @@ Division split(const Dim& a, const Dim& b) {
   return {quotient, a - quotient * b};
 }
 
-bool lies_below(const Dim& a, const Dim& b) {
-  return proven_at_most(0, a) && proven_at_most(a + 1, b);
-}
+bool lies_below(const Dim& a, const Dim& b) { return proven_at_most(0, a) && proven_below(a, b); }
 
 /// `a == factor * high + low` and `b == factor * divisor`, with `low` in [0, factor).
 struct Factored {

@@ -25,6 +25,10 @@ struct Range {
 Range range_of(const Atom& atom);
 Range range_of(const Dim& dim);
 
+/// As `proven_at_most` for `a < b`. Adding 1 to `a` would not do, as that may pass the end of
+/// int64.
+bool proven_below(const Dim& a, const Dim& b);
+
 uint64_t monomial_hash(const Term& term);
 
 /// The terms, with the constant as one of no factors.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/dtype.hpp"
+#include "ir/dim_parts.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/host_value.hpp"
 
@@ -13,8 +14,8 @@ namespace {
 // A call's tag has a byte each for the operation, the result's type and the operands' types.
 constexpr uint64_t kChooseTag = UINT64_MAX;
 
-/// Sums and differences of numbers up to this cannot overflow.
-constexpr int64_t kSafe = int64_t{1} << 61;
+/// Products of numbers up to this cannot overflow.
+constexpr int64_t kSafeFactor = int64_t{1} << 31;
 
 int64_t call_scalar_op(uint64_t tag, std::span<const int64_t> arguments) {
   const auto byte = [&](size_t position) { return static_cast<uint8_t>(tag >> (8 * position)); };
@@ -56,10 +57,10 @@ bool always_at_most(const Dim& a, const Dim& b) {
 /// 1 or 0.
 Dim is_at_most(const HostScalar& a, const HostScalar& b) {
   if (proven_at_most(a.number, b.number)) return 1;
-  if (b.number.constant() != INT64_MAX && proven_at_most(b.number + 1, a.number)) return 0;
+  if (proven_below(b.number, a.number)) return 0;
 
   // A kernel cannot call the host, so comparisons with a counter are spelled with min and max.
-  const auto safe = [](const Dim& x) { return min(max(x, -kSafe), kSafe); };
+  const auto safe = [](const Dim& x) { return min(max(x, -kSafeTerm), kSafeTerm); };
   const bool counts =
       a.number.mentions(AtomKind::Iteration) || b.number.mentions(AtomKind::Iteration);
   const Dim truth = counts ? safe(b.number) - safe(a.number) + 1
@@ -67,12 +68,42 @@ Dim is_at_most(const HostScalar& a, const HostScalar& b) {
   return min(max(truth, 0), 1);
 }
 
-/// Exporters write the extremes of int64 for "the end". A polynomial that wraps has false bounds.
-bool may_wrap(ScalarOp op, std::span<const HostScalar> operands) {
-  const bool only_compares = op == ScalarOp::Min || op == ScalarOp::Max || facts_of(op).gives_bool;
-  return !only_compares && std::ranges::any_of(operands, [](const HostScalar& operand) {
-    return operand.number.constant() > kSafe || operand.number.constant() < -kSafe;
+double magnitude_of(const Dim& dim) {
+  const Range range = range_of(dim);
+  return std::max(-static_cast<double>(range.lowest), static_cast<double>(range.highest));
+}
+
+/// A quotient of a quotient is simplified to one, by the product of their divisors.
+bool has_safe_divisors(const Dim& dim) {
+  bool safe = true;
+  dim.visit([&](const Atom& atom) {
+    if (atom.kind == AtomKind::FloorDiv) safe = safe && is_within(atom.operands[1], kSafeFactor);
   });
+  return safe;
+}
+
+/// Proofs about a polynomial take it that it does not wrap, as the model's own arithmetic may.
+bool may_wrap(ScalarOp op, std::span<const HostScalar> operands) {
+  const Dim& a = operands.front().number;
+  const Dim& b = operands.back().number;
+  switch (op) {
+    case ScalarOp::Min:
+    case ScalarOp::Max:
+    case ScalarOp::Cast:
+    case ScalarOp::Equal:
+    case ScalarOp::Less:
+    case ScalarOp::LessEqual: return false;
+    case ScalarOp::Multiply:
+      if (magnitude_of(a) * magnitude_of(b) <= kSafeTerm) return false;
+      return !is_within(a, kSafeFactor) || !is_within(b, kSafeFactor);
+    case ScalarOp::Divide:
+      if (!is_within(b, kSafeFactor) || !has_safe_divisors(a)) return true;
+      [[fallthrough]];
+    default:
+      return std::ranges::any_of(operands, [](const HostScalar& operand) {
+        return !is_within(operand.number, kSafeTerm);
+      });
+  }
 }
 
 std::optional<Dim> as_polynomial(ScalarOp op, DType result, std::span<const HostScalar> operands) {
@@ -108,6 +139,13 @@ std::optional<Dim> as_polynomial(ScalarOp op, DType result, std::span<const Host
 }
 
 }  // namespace
+
+bool is_within(const Dim& dim, int64_t limit) {
+  const Dim start = !varies(dim) ? dim : dim.substitute([](const Atom& leaf) -> std::optional<Dim> {
+    return leaf.kind == AtomKind::Symbol ? std::nullopt : std::optional<Dim>(0);
+  });
+  return -limit <= start && start <= limit;
+}
 
 std::optional<Dim> apply_on_host(ScalarOp op, DType result, std::span<const HostScalar> operands) {
   const Dim& first = operands[0].number;

@@ -9,6 +9,13 @@
 
 namespace hotloop::ir {
 
+/// Sums and differences of two numbers up to this cannot overflow.
+inline constexpr int64_t kSafeTerm = int64_t{1} << 61;
+
+/// Asks whether `dim` is in [-limit, limit]. Coordinates and loop counters are taken at 0, since
+/// they cannot count far enough to matter.
+bool is_within(const Dim& dim, int64_t limit);
+
 struct HostScalar {
   Dim number;
   DType dtype;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "ir/dim_parts.hpp"
 
 namespace hotloop::ir {
 namespace {
@@ -29,15 +30,14 @@ bool ask(Guard::Relation relation, const Dim& left, const Dim& right) {
 bool operator==(const Dim& a, const Dim& b) {
   if (a.same(b)) return true;
   if ((a - b).is_constant()) return false;
-  if (b.constant() != INT64_MAX && proven_at_most(b + 1, a)) return false;
-  if (a.constant() != INT64_MAX && proven_at_most(a + 1, b)) return false;
+  if (proven_below(b, a) || proven_below(a, b)) return false;
   return ask(Guard::Relation::Equal, a, b);
 }
 
 bool operator<=(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return a.constant() <= b.constant();
   if (proven_at_most(a, b)) return true;
-  if (b.constant() != INT64_MAX && proven_at_most(b + 1, a)) return false;
+  if (proven_below(b, a)) return false;
   return ask(Guard::Relation::AtMost, a, b);
 }
 

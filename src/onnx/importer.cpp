@@ -31,6 +31,21 @@ bool varies_by_iteration(const ir::Shape& shape) {
       shape, [](const ir::Dim& size) { return size.mentions(ir::AtomKind::Iteration); });
 }
 
+/// Builders and passes know an empty axis by the constant 0, and may take all others to have an
+/// element. So a size that comes to 0 in this call gets a program of its own, as an input's does.
+ir::Value with_plain_empty_axes(const ir::Value& x, std::unordered_set<uint64_t>& not_empty) {
+  ir::Shape shape = x.shape();
+  for (ir::Dim& size : shape) {
+    if (size.is_constant() || not_empty.contains(size.hash())) continue;
+    if (size >= 1) {
+      not_empty.insert(size.hash());
+    } else {
+      size = 0;
+    }
+  }
+  return same(shape, x.shape()) ? x : ir::full(shape, x.dtype(), 0);
+}
+
 }  // namespace
 
 Item Importer::item(Slot slot) {
@@ -88,7 +103,7 @@ void Importer::build(const Operation& operation, bool leads) {
                                  limits::kHighestRank);
         }
         if (varies_by_iteration(value->shape())) throw ir::DependsOnIteration{};
-        *value = host_values_.simplified(*value);
+        *value = host_values_.simplified(with_plain_empty_axes(*value, sizes_not_empty_));
       }
       bind(operation.outputs[i], std::move(results[i]));
     }

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/host_value.hpp"
 #include "ir/symbols.hpp"
@@ -87,6 +88,7 @@ class Importer {
   ir::HostValues host_values_{[this](size_t index) { return arguments_.elements(index); }};
   std::unordered_map<Slot, Item> items_;
   std::map<Slot, Sequence> opened_;
+  std::unordered_set<uint64_t> sizes_not_empty_;  ///< Their hashes.
 
   ir::Shape iterations_;
   uint64_t draws_ = 0;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ir/match.hpp"
 #include "passes/passes.hpp"
@@ -19,18 +20,41 @@ Value as_sum_of_products(const Value& a, const Value& b) {
   return squeeze(sum(widened(unsqueeze(a, -1)) * widened(unsqueeze(b, -3)), {-2}), -2);
 }
 
-/// `operand == op(rest, factor)`, where the factor is the same all along the depth.
-struct Scaled {
-  ScalarOp op;
+/// `operand == rest / length`, where `length` is that of each vector along the depth.
+struct Normalized {
   Value rest;
-  Value factor;
+  Value length;  ///< Infinite only by overflow. It is NaN if the vector has an infinity.
 };
 
-std::optional<Scaled> as_scaled(const Value& operand, size_t depth_axis) {
-  const Value x = as_map(operand);
-  if (!is_map(x, ScalarOp::Multiply) && !is_map(x, ScalarOp::Divide)) return std::nullopt;
-  if (!is_invariant(x.operand(1), depth_axis)) return std::nullopt;
-  return Scaled{x.as<Map>()->op, x.operand(0), first_along(x.operand(1), {depth_axis})};
+/// Matches `x / sqrt(sum(x * x))`, with or without a least value for the divisor.
+std::optional<Normalized> as_normalized(const Value& operand, size_t depth_axis) {
+  const Value& quotient = source_of(operand);
+  if (!is_map(quotient, ScalarOp::Divide) || !is_view(quotient.operand(1))) return std::nullopt;
+  const Value& x = quotient.operand(0);
+  const Value& divisor = quotient.operand(1).operand(0);
+  const bool has_floor = is_map(divisor, ScalarOp::Max) && uniform_real(divisor.operand(1));
+  const Value& root = has_floor ? divisor.operand(0) : divisor;
+  if (!is_map(root, ScalarOp::Sqrt)) return std::nullopt;
+  const Value& total = root.operand(0);
+  if (total.as<Reduce>() == nullptr || total.as<Reduce>()->combine != ScalarOp::Add) {
+    return std::nullopt;
+  }
+  const Value& squares = total.operand(0);
+  const std::vector<size_t>& axes = total.as<Reduce>()->axes;
+  const Value viewed = as_map(operand);
+  if (!is_map(squares, ScalarOp::Multiply) || squares.node().operands != Values{x, x} ||
+      !same(quotient.operand(1).as<Reindex>()->coordinates, axes_of(divisor.shape())) ||
+      axes.size() != 1 || !x.shape()[axes[0]].same(operand.shape()[depth_axis]) ||
+      !is_invariant(viewed.operand(1), depth_axis)) {
+    return std::nullopt;
+  }
+  Value length = sqrt(sum(squares + (x - x), {static_cast<int64_t>(axes[0])}));
+  if (has_floor) length = maximum(length, divisor.operand(1));
+  length = broadcast_to(length, x.shape());
+  if (is_view(operand)) {
+    length = reindex(length, operand.shape(), operand.as<Reindex>()->coordinates);
+  }
+  return Normalized{viewed.operand(0), first_along(length, {depth_axis})};
 }
 
 Value legalize(const Value& a, const Value& b, const Target& target) {
@@ -41,14 +65,16 @@ Value legalize(const Value& a, const Value& b, const Target& target) {
     return as_sum_of_products(a, b);
   }
 
-  // Halves need their operands normalised, for range.
+  // Cosines of long vectors are divided after the product, which is at most the product of the
+  // lengths. No other scale can move, as the sum might then overflow. Nor can it in halves.
   if (target.precision != Precision::FP16 &&
       depth.hint() >= kDeep * std::max(a.size(-2).hint(), b.size(-1).hint()) && rank > 2) {
-    if (const auto scaled = as_scaled(a, rank - 1)) {
-      return binary(scaled->op, legalize(scaled->rest, b, target), scaled->factor);
-    }
-    if (const auto scaled = as_scaled(b, rank - 2)) {
-      return binary(scaled->op, legalize(a, scaled->rest, target), scaled->factor);
+    const std::optional<Normalized> rows = as_normalized(a, rank - 1);
+    const std::optional<Normalized> columns = as_normalized(b, rank - 2);
+    if (rows && columns) {
+      const Value overflows = equal(rows->length * columns->length, INFINITY);
+      const Value product = legalize(rows->rest, columns->rest, target);
+      return where(overflows, scalar(product.dtype(), 0), product) / rows->length / columns->length;
     }
   }
 

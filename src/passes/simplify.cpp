@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "ir/evaluate.hpp"
+#include "ir/host_scalar.hpp"
 #include "ir/match.hpp"
 #include "ir/print.hpp"
 #include "passes/passes.hpp"
@@ -51,13 +52,14 @@ Value fold_scalar(const Value& x) {
   return symbolic ? Value() : constant(evaluate({x})[0]);
 }
 
+/// Among floats, only -0 can be added with no effect: adding 0 turns -0 into 0.
 Value drop_identity(const Value& x) {
   const auto is = [&](size_t operand, double number) {
     const std::optional<Scalar> value = uniform_value(x.operand(operand));
-    return value && value->to_double() == number;
+    return value && value->bits == Scalar::of(value->dtype, number).bits;
   };
   switch (x.as<Map>()->op) {
-    case ScalarOp::Add: return is(0, 0) ? x.operand(1) : is(1, 0) ? x.operand(0) : Value();
+    case ScalarOp::Add: return is(0, -0.0) ? x.operand(1) : is(1, -0.0) ? x.operand(0) : Value();
     case ScalarOp::Subtract: return is(1, 0) ? x.operand(0) : Value();
     case ScalarOp::Multiply: return is(0, 1) ? x.operand(1) : is(1, 1) ? x.operand(0) : Value();
     case ScalarOp::Divide: return is(1, 1) ? x.operand(0) : Value();
@@ -82,11 +84,14 @@ Value fold_into_iota(const Value& x) {
   const std::optional<Dim> a = as_expression(x.operand(0));
   const std::optional<Dim> b = as_expression(x.operand(1));
   if (!a || !b) return {};
+  const auto folded = [&](const Dim& value) {
+    return is_within(*a, kSafeTerm) && is_within(*b, kSafeTerm) ? iota(x.shape(), value) : Value();
+  };
   switch (x.as<Map>()->op) {
-    case ScalarOp::Add: return iota(x.shape(), *a + *b);
-    case ScalarOp::Subtract: return iota(x.shape(), *a - *b);
-    case ScalarOp::Min: return iota(x.shape(), min(*a, *b));
-    case ScalarOp::Max: return iota(x.shape(), max(*a, *b));
+    case ScalarOp::Add: return folded(*a + *b);
+    case ScalarOp::Subtract: return folded(*a - *b);
+    case ScalarOp::Min: return folded(min(*a, *b));
+    case ScalarOp::Max: return folded(max(*a, *b));
     default: return {};
   }
 }

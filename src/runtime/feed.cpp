@@ -11,7 +11,9 @@ namespace {
 
 using Declared = std::vector<DeclaredSize>;
 
+/// As in ONNX Runtime, one element in any number of axes will do for a scalar.
 bool fits(const Declared& declared, std::span<const int64_t> shape) {
+  if (declared.empty()) return std::ranges::count(shape, 1) == std::ssize(shape);
   return std::ranges::equal(declared, shape, [](const DeclaredSize& expected, int64_t size) {
     const auto* fixed = std::get_if<int64_t>(&expected);
     return fixed == nullptr || *fixed == size;
@@ -85,6 +87,7 @@ Held checked(const TensorInfo& info, Datum datum) {
     for (const Tensor& element : *list) check_tensor(info, element);
   } else if (tensor != nullptr) {
     check_tensor(info, *tensor);
+    if (info.shape && info.shape->empty()) held.fixed_axes = UINT64_MAX;
     for (size_t axis = 0; info.shape && axis < info.shape->size(); ++axis) {
       if (std::holds_alternative<int64_t>((*info.shape)[axis])) {
         held.fixed_axes |= Held::bit_of(axis);

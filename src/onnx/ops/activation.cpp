@@ -42,10 +42,10 @@ Value gated(const Context& node, const Value& x) {
   return kFormula(node, x) * as_real(node.input(1));
 }
 
-/// The activation of the sum of the inputs.
+/// The activation of the first input plus a bias along its last axis.
 template <Value (*kFunction)(const Value&)>
 Value biased(const Context& node, const Value& x) {
-  return kFunction(plus_optional(x, node.optional_input(1)));
+  return kFunction(plus_optional(x, optional_of_shape(node, 1, {x.size(-1)})));
 }
 
 /// The first half of each row, times the GELU of the second.

@@ -11,6 +11,24 @@ Value input_of_rank(const Context& node, size_t index, size_t rank) {
   return x;
 }
 
+Value optional_of_shape(const Context& node, size_t index, const Shape& shape) {
+  Value x = node.optional_input(index);
+  if (!x) return x;
+  require(x.shape() == shape, "input {} must have the shape {}, but has {}", index, hint_str(shape),
+          hint_str(x.shape()));
+  return x;
+}
+
+Value per_channel(const Context& node, size_t index, const Value& x) {
+  Value given = node.optional_input(index);
+  if (!given) return given;
+  const Dim channels = x.rank() > 1 ? x.size(1) : 1;
+  require(count_of(given.shape()) == channels,
+          "input {} must have an element for each of {} channels, but its shape is {}", index,
+          channels.hint(), hint_str(given.shape()));
+  return along(given, x.rank() > 1 ? 1 : 0, x.rank());
+}
+
 int64_t positive(const Context& node, std::string_view name, std::optional<int64_t> fallback) {
   const int64_t value = node.integer(name, fallback);
   require(value > 0, "attribute \"{}\" must be positive, but is {}", name, value);
@@ -103,8 +121,10 @@ Value power(const Value& x, double exponent) {
   if (exponent == 2) return square(x);
   if (exponent == 3) return square(x) * x;
   if (exponent == 4) return square(square(x));
-  if (exponent == 0.5) return sqrt(x);
-  if (exponent == -0.5 || exponent == -1 || exponent == -2) return 1 / power(x, -exponent);
+  // A square root differs from this power at minus zero and at minus infinity.
+  if (exponent == 0.5) return select(equal(x, -kInfinity), kInfinity, abs(sqrt(x)));
+  if (exponent == -0.5 || exponent == -1) return 1 / power(x, -exponent);
+  if (exponent == -2) return square(1 / x);
   return binary(ScalarOp::Power, x, exponent);
 }
 
@@ -197,6 +217,9 @@ Value take_along(const Value& x, int64_t axis, const Value& indices) {
 
 Value arg_extreme(ScalarOp extreme, const Value& x, int64_t axis, bool last) {
   const Dim& size = x.size(axis);
+  if (const Shape shape = with(x.shape(), axis, 1); count_of(shape).is(0)) {
+    return full(shape, DType::Int64, 0);
+  }
   require(size > 0, "axis {} is empty, so it has no extreme element", axis);
   Value found = equal(x, reduce(extreme, x, {axis}));
   if (is_float(x.dtype())) found = found | is_nan(x);

@@ -35,6 +35,13 @@ void require(bool holds, fmt::format_string<Arguments...> message, Arguments&&..
 /// Input `index`, which must have `rank` axes.
 Value input_of_rank(const Context& node, size_t index, size_t rank);
 
+/// Input `index`, which must have exactly this shape. Absent if the node leaves it out.
+Value optional_of_shape(const Context& node, size_t index, const Shape& shape);
+
+/// Input `index`, which must have an element for each channel of `x`, so that it broadcasts along
+/// axis 1. Absent if the node leaves it out.
+Value per_channel(const Context& node, size_t index, const Value& x);
+
 /// An integer attribute that must be at least 1.
 int64_t positive(const Context& node, std::string_view name, std::optional<int64_t> fallback = {});
 

@@ -1,4 +1,6 @@
 // Convolutions and their transposes.
+#include <cstdlib>
+#include <numeric>
 
 #include "onnx/ops/activation.hpp"
 #include "onnx/ops/families.hpp"
@@ -8,13 +10,13 @@ namespace hotloop::onnx {
 namespace {
 
 Value with_bias(const Context& node, const Value& y) {
-  return plus_optional(y, along(node.optional_input(2), 1, y.rank()));
+  return plus_optional(y, per_channel(node, 2, y));
 }
 
 Results convolution(const Context& node) {
   const Value x = node.input(0);
-  const Value y =
-      plus_optional(with_bias(node, convolve(node, x, node.input(1))), node.optional_input(3));
+  Value y = with_bias(node, convolve(node, x, node.input(1)));
+  y = plus_optional(y, optional_of_shape(node, 3, y.shape()));
   return cast(fused_activation(node, y, node.reals("activation_params")), x.dtype());
 }
 
@@ -26,9 +28,9 @@ Results nhwc_convolution(const Context& node) {
 }
 
 /// The window of the convolution that the node transposes, except that its sizes are the node's
-/// output sizes.
+/// output sizes. tf2onnx writes negative pads, against the specification, to make those larger.
 PaddedWindow transposed_window(const Context& node, const Value& x, const Shape& taps) {
-  PaddedWindow window = window_attributes(node, taps);
+  PaddedWindow window = window_attributes(node, taps, INT32_MIN);
   const AutoPad mode = auto_pad_of(node);
   const bool same = mode == AutoPad::SameUpper || mode == AutoPad::SameLower;
   const auto extra = per_axis(node, "output_padding", window.rank(), 0);
@@ -51,58 +53,142 @@ PaddedWindow transposed_window(const Context& node, const Value& x, const Shape&
   return window;
 }
 
-/// The weights of the plain convolution `plain`, whose filters are [group, phase..., filter].
-Value phase_weights(const Value& weights, const PaddedWindow& window, const ir::Window& plain,
-                    const Shape& filters) {
-  const Dim channels = divided(weights.size(0), filters.front());
-  const Shape shape = join({count_of(filters), channels}, plain.taps);
-  const Shape at = axes_of(shape);
-  const Shape filter = unflatten_index(at[0], filters);
-  Shape source = {filter.front() * channels + at[1], filter.back()};
-  for (size_t axis = 0; axis < window.rank(); ++axis) {
-    const Dim flipped = plain.taps[axis] - 1 - at[axis + 2];
-    const Dim offset = flipped * plain.dilations[axis] * window.strides[axis] + filter[axis + 1];
-    const int64_t dilation = window.dilations[axis];  // Between two taps is out of range.
-    source.push_back(floor_div(offset, dilation) + mod(offset, dilation) * window.taps[axis]);
-  }
-  return reindex_or_fill(weights, shape, source, zero(weights.dtype()));
+/// The x for which `x * number % modulus` is 1. The two have no common factor.
+int64_t modular_inverse(int64_t number, int64_t modulus) {
+  number %= modulus;
+  if (number <= 1) return number;
+  return modulus - (modular_inverse(modulus, number) * modulus - 1) / number;
 }
 
-/// The outputs whose position leaves one remainder by the stride, a phase, all see the same taps.
-/// So one plain convolution computes every phase as filters of its own, and these are interleaved.
+/// Along one axis of a transposed convolution, the outputs whose position leaves one remainder by
+/// the stride all see the same taps: some first tap, their phase, and every `count`th after it.
+struct Phases {
+  int64_t common;  ///< Of the stride and the dilation. No tap meets a position between multiples.
+  int64_t count;
+  Dim position;  ///< Of an output, before the pads are cropped.
+  Dim phase;     ///< Of that output.
+
+  Phases(const PaddedWindow& window, size_t axis, const Dim& output)
+      : common(std::gcd(window.strides[axis], window.dilations[axis])),
+        count(window.strides[axis] / common),
+        position(output + window.pads[axis]),
+        phase(mod(mod(floor_div(position, common), count) *
+                      modular_inverse(window.dilations[axis] / common, count),
+                  count)) {}
+};
+
+/// Phases with equally many taps are the filters of one plain convolution, whose results are then
+/// interleaved. If the stride does not divide the taps, an axis has two such runs of phases. Giving
+/// the shorter ones a tap of zero instead would turn an infinity in the image into NaN.
+class TransposedConvolution {
+ public:
+  explicit TransposedConvolution(const Context& node)
+      : x_(node.input(0)),
+        weights_(input_of_rank(node, 1, x_.rank())),
+        groups_(positive(node, "group", 1)),
+        window_(transposed_window(node, x_, taps_of(node, weights_))),
+        shape_(join({x_.size(0), weights_.size(1) * groups_}, window_.sizes)),
+        at_(axes_of(shape_)) {
+    require(x_.size(1) == weights_.size(0),
+            "an image of shape {} does not suit weights of shape {}", hint_str(x_.shape()),
+            hint_str(weights_.shape()));
+    for (size_t axis = 0; axis < window_.rank(); ++axis) {
+      phases_.emplace_back(window_, axis, at_[axis + 2]);
+    }
+  }
+
+  /// Halves give float32.
+  Value build() const { return count_of(shape_).is(0) ? zeros() : outputs({}); }
+
+ private:
+  struct Run {
+    int64_t first;
+    int64_t count;
+    int64_t taps;
+  };
+  using Runs = std::vector<Run>;
+
+  Value zeros() const { return full(shape_, widened(x_).dtype(), 0); }
+
+  /// A tensor that is right wherever the phases of the first axes lie in `runs`.
+  Value outputs(const Runs& runs) const {
+    if (runs.size() == window_.rank()) return interleaved(runs);
+    const Phases& phases = phases_[runs.size()];
+    const auto in_run = [&](const Run& run) {
+      Runs longer = runs;
+      longer.push_back(run);
+      return run.taps == 0 ? zeros() : outputs(longer);
+    };
+    const auto [taps, spare] = std::div(window_.taps[runs.size()].specialize(), phases.count);
+    Value y = in_run({spare, phases.count - spare, taps});
+    if (spare > 0) {
+      y = where(less(iota(shape_, phases.phase), ir::scalar(Dim(spare))),
+                in_run({0, spare, taps + 1}), y);
+    }
+    if (phases.common == 1) return y;
+    return select(equal(iota(shape_, mod(phases.position, phases.common)), 0), y, 0);
+  }
+
+  /// The weights of the plain convolution, whose filters are [group, phase..., filter].
+  Value plain_weights(const Runs& runs, const Shape& filters, const Shape& taps) const {
+    const Dim channels = divided(weights_.size(0), groups_);
+    const Shape shape = join({count_of(filters), channels}, taps);
+    const Shape at = axes_of(shape);
+    const Shape filter = unflatten_index(at[0], filters);
+    Shape source = {filter.front() * channels + at[1], filter.back()};
+    for (size_t axis = 0; axis < runs.size(); ++axis) {
+      const Dim flipped = taps[axis] - 1 - at[axis + 2];
+      source.push_back(runs[axis].first + filter[axis + 1] + flipped * phases_[axis].count);
+    }
+    return reindex(weights_, shape, source);
+  }
+
+  Value interleaved(const Runs& runs) const {
+    ir::Window plain;
+    Shape filters = {groups_};
+    Shape filter = {floor_div(at_[1], weights_.size(1))};
+    Shape pixel;
+    for (size_t axis = 0; axis < runs.size(); ++axis) {
+      const auto [first, count, taps] = runs[axis];
+      const Phases& phases = phases_[axis];
+      const int64_t stride = window_.strides[axis];
+      const int64_t dilation = window_.dilations[axis];
+
+      // The pixel of the image that the first tap of `phase` takes to `position`.
+      const auto source = [&](const Dim& position, const Dim& phase) {
+        return floor_div(position, stride) - floor_div(phase * dilation, stride);
+      };
+      const int64_t reach = (taps - 1) * (dilation / phases.common);
+      const Dim lowest = min(source(window_.pads[axis], first + count - 1), reach);
+      const Dim highest = source(window_.pads[axis] + window_.sizes[axis] - 1, first);
+      plain.taps.emplace_back(taps);
+      plain.strides.push_back(1);
+      plain.dilations.push_back(taps == 1 ? 1 : dilation / phases.common);
+      plain.pads.push_back(reach - lowest);
+      plain.sizes.push_back(highest - lowest + 1);
+
+      const Dim phase = min(max(phases.phase, first), first + count - 1);
+      filters.emplace_back(count);
+      filter.push_back(phase - first);
+      pixel.push_back(source(phases.position, phase) - lowest);
+    }
+    filters.push_back(weights_.size(1));
+    filter.push_back(mod(at_[1], weights_.size(1)));
+    const Value sums = conv(x_, plain_weights(runs, filters, plain.taps), plain, groups_);
+    return reindex(sums, shape_, join({at_[0], flatten_index(filter, filters)}, pixel));
+  }
+
+  Value x_;
+  Value weights_;
+  int64_t groups_;
+  PaddedWindow window_;
+  Shape shape_;
+  Shape at_;
+  std::vector<Phases> phases_;
+};
+
 Results conv_transpose(const Context& node) {
-  const Value x = node.input(0);
-  const Value weights = input_of_rank(node, 1, x.rank());
-  const int64_t groups = positive(node, "group", 1);
-  const PaddedWindow window = transposed_window(node, x, taps_of(node, weights));
-
-  ir::Window plain;
-  Shape offsets;  // Of the first output, in the interleaved result.
-  for (size_t axis = 0; axis < window.rank(); ++axis) {
-    const int64_t stride = window.strides[axis];
-    plain.taps.push_back(stride == 1 ? window.taps[axis] : ceil_div(window.extent(axis), stride));
-    plain.strides.push_back(1);
-    plain.dilations.push_back(stride == 1 ? window.dilations[axis] : 1);
-    const Dim reach = (plain.taps[axis] - 1) * plain.dilations[axis];
-    const Dim skipped = min(floor_div(window.pads[axis], stride), reach);
-    plain.pads.push_back(reach - skipped);
-    offsets.push_back(window.pads[axis] - skipped * stride);
-    plain.sizes.push_back(ceil_div(offsets[axis] + window.sizes[axis], stride));
-  }
-  const Shape filters = join(join({groups}, ir::shape_of(window.strides)), {weights.size(1)});
-  const Value phases = conv(x, phase_weights(weights, window, plain, filters), plain, groups);
-
-  const Shape shape = join({x.size(0), weights.size(1) * groups}, window.sizes);
-  const Shape at = axes_of(shape);
-  Shape filter = {floor_div(at[1], weights.size(1))};
-  Shape pixel;
-  for (size_t axis = 0; axis < window.rank(); ++axis) {
-    filter.push_back(mod(at[axis + 2] + offsets[axis], window.strides[axis]));
-    pixel.push_back(floor_div(at[axis + 2] + offsets[axis], window.strides[axis]));
-  }
-  filter.push_back(mod(at[1], weights.size(1)));
-  const Value y = reindex(phases, shape, join({at[0], flatten_index(filter, filters)}, pixel));
-  return cast(with_bias(node, y), x.dtype());
+  return cast(with_bias(node, TransposedConvolution(node).build()), node.input(0).dtype());
 }
 
 /// Each pixel sums, over the taps, the block that has this tap on it, if there is one.

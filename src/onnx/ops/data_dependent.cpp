@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "ir/rounding.hpp"
 #include "onnx/importer.hpp"
 #include "onnx/ops/counted_loop.hpp"
 #include "onnx/ops/families.hpp"
@@ -145,7 +146,7 @@ Results unique(const Context& node) {
   const Value x = node.has("axis") ? node.input(0) : flattened(node.input(0));
   const int64_t axis = node.integer("axis", 0);
   const Values settled = settle(node, [&] {
-    const Value moved = move_axis(x, axis, 0);
+    const Value moved = move_axis(pinned(x), axis, 0);
     const Dim columns = ir::count_of(std::span(moved.shape()).subspan(1));
     return distinct_rows(node, reshape(moved, {moved.size(0), columns}), node.flag("sorted", true));
   });

@@ -1,4 +1,7 @@
 // Arithmetic, comparisons, logic and casts.
+#include <cmath>
+
+#include "ir/rounding.hpp"
 #include "onnx/ops/common.hpp"
 #include "onnx/ops/families.hpp"
 #include "onnx/ops/narrow.hpp"
@@ -18,6 +21,13 @@ template <ScalarOp kOp>
 Results real(const Context& node) {
   const Value x = node.input(0);
   return cast(map(kOp, {as_real(x)}), x.dtype());
+}
+
+/// Rounding to a whole number, which a half's own rounding could tip.
+template <ScalarOp kOp>
+Results whole(const Context& node) {
+  const Value x = node.input(0);
+  return is_float(x.dtype()) ? map(kOp, {pinned(x)}) : x;
 }
 
 template <ScalarOp kOp>
@@ -50,7 +60,7 @@ Value unrounded(Value x) {
   const auto is_rounding = [](const Value& y) {
     const auto* op = y.as<ir::Map>();
     return op != nullptr && op->op == Cast && is_float(y.operand(0).dtype()) &&
-           widened(y).dtype() == widened(y.operand(0)).dtype();
+           y.dtype() != y.operand(0).dtype() && widened(y).dtype() == widened(y.operand(0)).dtype();
   };
   while (is_rounding(x)) x = x.operand(0);
   return x;
@@ -79,10 +89,15 @@ Results pow(const Context& node) {
   const Value base = node.input(0);
   const Value exponent = node.input(1);
   if (is_integer(base.dtype()) && is_integer(exponent.dtype())) {
-    return binary(Power, base, cast(exponent, base.dtype()));
+    const DType wide = base.dtype() == exponent.dtype() ? base.dtype() : DType::Int64;
+    return cast(binary(Power, cast(base, wide), cast(exponent, wide)), base.dtype());
   }
-  const Value x = as_real(base);
+  // float32 would make a large odd exponent even, and so lose the sign of a negative base.
   const auto known = uniform_value(exponent);
+  const bool fits_float =
+      known ? std::abs(known->to_double()) <= 0x1p24 : size_of(exponent.dtype()) < sizeof(float);
+  const Value x =
+      is_integer(exponent.dtype()) && !fits_float ? cast(base, DType::Float64) : as_real(base);
   const Value y =
       known ? power(x, known->to_double()) : binary(Power, x, cast(exponent, x.dtype()));
   return broadcast_to(cast(y, base.dtype()), broadcast_shapes(x.shape(), exponent.shape()));
@@ -126,8 +141,10 @@ Results choose(const Context& node) { return where(node.input(0), node.input(1),
 
 Value converted(const Context& node, DType dtype) {
   const size_t rounding = node.choice("round_mode", {"up", "down", "nearest"});
-  return convert(node.input(0), dtype,
-                 {node.flag("saturate", true), static_cast<Narrowing::Rounding>(rounding)});
+  const Value x = node.input(0);
+  const Value y =
+      convert(x, dtype, {node.flag("saturate", true), static_cast<Narrowing::Rounding>(rounding)});
+  return is_float(x.dtype()) ? pinned(y) : y;
 }
 
 Results cast_to(const Context& node) { return converted(node, node.dtype("to")); }
@@ -172,7 +189,7 @@ constexpr Operator kOperators[] = {
     {"BitwiseXor", 18, two<Xor>},
     {"Cast", 6, cast_to, "round_mode saturate to"},
     {"CastLike", 15, cast_like, "round_mode saturate"},
-    {"Ceil", 6, real<Ceil>},
+    {"Ceil", 6, whole<Ceil>},
     {"Clip", 6, clip, "max min"},
     {"Cos", 7, real<Cos>},
     {"Cosh", 9, real<Cosh>},
@@ -181,7 +198,7 @@ constexpr Operator kOperators[] = {
     {"Erf", 9, real<Erf>},
     {"Exp", 6, real<Exp>},
     {"Expm1", 29, real<Expm1>},
-    {"Floor", 6, real<Floor>},
+    {"Floor", 6, whole<Floor>},
     {"Greater", 7, swapped<Less>},
     {"GreaterOrEqual", 12, swapped<LessEqual>},
     {"ImageScaler", 1, image_scaler, "bias scale"},
@@ -201,7 +218,7 @@ constexpr Operator kOperators[] = {
     {"Or", 7, two<Or>},
     {"Pow", 7, pow},
     {"Reciprocal", 6, reciprocal},
-    {"Round", 11, real<Round>},
+    {"Round", 11, whole<Round>},
     {"Sigmoid", 6, real<Sigmoid>},
     {"Sign", 9, sign},
     {"Sin", 7, real<Sin>},

@@ -1,6 +1,7 @@
 // Operators whose results follow from sizes and positions.
 #include <algorithm>
 
+#include "ir/host_scalar.hpp"
 #include "ir/host_value.hpp"
 #include "onnx/ops/common.hpp"
 #include "onnx/ops/families.hpp"
@@ -26,15 +27,33 @@ Results constant_of_shape(const Context& node) {
   return broadcast_to(value, checked_sizes(node.dims_of(node.input(0))));
 }
 
+constexpr uint64_t kRangeCountTag = 0x72616e6765;
+
+/// The length of a range, from its start, its limit and its step. Their distance may pass int64.
+int64_t range_count(uint64_t /*tag*/, std::span<const int64_t> arguments) {
+  const bool ascends = arguments[2] > 0;
+  const int64_t low = arguments[ascends ? 0 : 1];
+  const int64_t high = arguments[ascends ? 1 : 0];
+  if (high <= low) return 0;
+  const auto step = static_cast<uint64_t>(arguments[2]);
+  const uint64_t distance = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
+  const uint64_t count = (distance - 1) / (ascends ? step : -step) + 1;
+  return static_cast<int64_t>(std::min<uint64_t>(count, INT64_MAX));
+}
+
 Value integer_range(const Context& node) {
   const Dim start = node.dim_of(node.input(0));
   const Dim limit = node.dim_of(node.input(1));
   const int64_t step = node.dim_of(node.input(2)).specialize();
   require(step != 0, "the step must not be 0");
+  if (!is_within(start, ir::kSafeTerm) || !is_within(limit, ir::kSafeTerm) ||
+      !ir::is_within(step, INT32_MAX)) {
+    const Dim count = size_or_zero(Dim::call(range_count, kRangeCountTag, {start, limit, step}));
+    return ir::scalar(start) + arange(count) * ir::scalar(Dim(step));
+  }
   const Shape shape = {
-      size_or_zero(step > 0 ? ceil_div(limit - start, step) : ceil_div(start - limit, -Dim(step)))};
-  if (is_computable_in_kernel(start)) return iota(shape, start + axes_of(shape)[0] * step);
-  return cast(node.input(0), DType::Int64) + iota(shape, axes_of(shape)[0] * step);
+      size_or_zero(step > 0 ? ceil_div(limit - start, step) : ceil_div(start - limit, -step))};
+  return iota(shape, start + axes_of(shape)[0] * step);
 }
 
 Results range(const Context& node) {

@@ -107,12 +107,22 @@ Value scatter_updates(const Context& node, const Value& x, const Addressed& targ
     case 4: return combined(ScalarOp::Min);
     default: break;
   }
-  const bool exact = is_integer(x.dtype());
-  const DType wide = exact && size_of(x.dtype()) < 8 ? DType::Int64 : widened(x).dtype();
-  const Value total = scatter(cast(x, wide), positions, cast(updates, wide), ScalarOp::Add);
-  const Value count =
-      scatter(full(x.shape(), wide, 1), positions, full(targets.shape, wide, 1), ScalarOp::Add);
-  return cast((exact ? total - floor_mod(total, count) : total) / count, x.dtype());
+  const DType wide =
+      is_integer(x.dtype()) && size_of(x.dtype()) < 8 ? DType::Int64 : widened(x).dtype();
+  const auto total = [&](const Value& base, const Value& added) {
+    return scatter(base, positions, added, ScalarOp::Add);
+  };
+  const Value base = cast(x, wide);
+  const Value added = cast(updates, wide);
+  const Value count = total(full(x.shape(), wide, 1), full(targets.shape, wide, 1));
+  if (!is_integer(wide)) return cast(total(base, added) / count, x.dtype());
+
+  // The mean of integers rounds down. Dividing first keeps the sums within their type.
+  const Value counts = gather(reshape(count, {count_of(x.shape())}), 0, positions);
+  const Value rests =
+      total(binary(ScalarOp::Remainder, base, count), binary(ScalarOp::Remainder, added, counts));
+  return cast(total(base / count, added / counts) + (rests - floor_mod(rests, count)) / count,
+              x.dtype());
 }
 
 Results scatter_elements(const Context& node) {
@@ -151,7 +161,9 @@ Results tensor_scatter(const Context& node) {
 Results reverse_sequence(const Context& node) {
   const Value x = node.input(0);
   const int64_t time_axis = node.integer("time_axis", 0);
-  const Value lengths = along(node.input(1), node.integer("batch_axis", 1), x.rank());
+  const int64_t batch_axis = node.integer("batch_axis", 1);
+  optional_of_shape(node, 1, {x.size(batch_axis)});
+  const Value lengths = along(node.input(1), batch_axis, x.rank());
   const Value time = along(arange(x.size(time_axis)), time_axis, x.rank());
   const Value source = where(less(time, lengths), lengths - 1 - time, time);
   return take_along(x, time_axis,

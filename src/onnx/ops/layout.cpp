@@ -68,7 +68,12 @@ Results tile(const Context& node) {
   const Shape repeats = checked_sizes(node.dims_of(node.input(1)));
   require(repeats.size() == x.rank(), "expected {} repeats, got {}", x.rank(), repeats.size());
   Shape shape = x.shape();
-  for (size_t axis = 0; axis < x.rank(); ++axis) shape[axis] = shape[axis] * repeats[axis];
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    const bool is_few = repeats[axis].is_constant() && repeats[axis].constant() <= INT16_MAX;
+    require(is_few || at_most(repeats[axis], floor_div(INT64_MAX, max(shape[axis], 1))),
+            "{} repeats are too many", repeats[axis].hint());
+    shape[axis] = shape[axis] * repeats[axis];
+  }
   Shape at = axes_of(shape);
   for (size_t axis = 0; axis < x.rank(); ++axis) {
     if (!repeats[axis].is(1)) at[axis] = mod(at[axis], x.shape()[axis]);

@@ -39,6 +39,9 @@ Results gemm(const Context& node) {
 Results fused_mat_mul(const Context& node) {
   const auto operand = [&](size_t index, const char* batch_last, const char* transposed) {
     const Value x = node.input(index);
+    require(
+        !node.flag(batch_last) || (x.rank() > 2 && node.input(0).rank() == node.input(1).rank()),
+        "with \"{}\", both inputs must have the same axes, and at least 3", batch_last);
     return transposed_if(node.flag(transposed), node.flag(batch_last) ? move_axis(x, 0, -2) : x);
   };
   const Value y = matmul(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB"));

@@ -1,4 +1,5 @@
 // Softmax and the normalisations. Halves are computed in float32 and rounded once.
+#include "ir/evaluate.hpp"
 #include "onnx/ops/common.hpp"
 #include "onnx/ops/families.hpp"
 
@@ -49,17 +50,30 @@ Value stashed(const Context& node, const Value& x) {
   return precise ? cast(x, DType::Float64) : x;
 }
 
+/// Whether `x` follows from the node's constant parameters, and is too small to cause an overflow.
+bool is_modest_constant(const Context& node, const Value& x) {
+  constexpr double kModest = 0x1p16;
+  for (const Value& parameter : node.inputs(1)) {
+    if (parameter.as<ir::Constant>() == nullptr) return false;
+  }
+  const Value modest = reduce(ScalarOp::Min, less(abs(x), kModest), axis_range(0, x.rank()));
+  return ir::Scalar::at(ir::evaluate({modest})[0], 0).bits != 0;
+}
+
 Results batch_normalization(const Context& node) {
   const Value x = node.input(0);
   const Value wide = widened(x);
   const auto parameter = [&](size_t index) {
-    const Value given = cast(node.input(index), wide.dtype());
-    return node.flag("spatial", true) ? along(given, std::min<int64_t>(1, x.rank() - 1), x.rank())
-                                      : given;
+    const Value given = node.input(index);
+    return cast(node.flag("spatial", true) ? per_channel(node, index, x) : given, wide.dtype());
   };
   const auto normalized = [&](const Value& center, const Value& variance) {
     const Value scale = parameter(1) / sqrt(variance + epsilon_of(node));
-    return cast(wide * scale + (parameter(2) - center * scale), x.dtype());
+    // Folding the mean into the bias saves an operation on each element.
+    const bool folds = !node.flag("training_mode") && is_modest_constant(node, center * scale);
+    return cast(folds ? wide * scale + (parameter(2) - center * scale)
+                      : (wide - center) * scale + parameter(2),
+                x.dtype());
   };
   if (!node.flag("training_mode")) {
     if (node.has_output(1)) {
@@ -83,9 +97,9 @@ Results batch_normalization(const Context& node) {
 
 Results instance_normalization(const Context& node) {
   const Value x = node.input(0);
+  require(node.has_input(1), "input 1 is missing");
   return scale_and_shift(standardize(x, axis_range(2, x.rank()), epsilon_of(node)).value,
-                         along(node.input(1), 1, x.rank()), along(node.input(2), 1, x.rank()),
-                         x.dtype());
+                         per_channel(node, 1, x), per_channel(node, 2, x), x.dtype());
 }
 
 /// The scale and the bias have an entry for each group before version 21, and then for each
@@ -98,6 +112,8 @@ Results group_normalization(const Context& node) {
   const auto parameter = [&](size_t index) {
     Value given = input_of_rank(node, index, 1);
     if (node.opset() < 21 && given.size(0) == groups) given = repeat(given, 0, members, x.size(1));
+    require(given.size(0) == x.size(1), "input {} must have an element for each of {} channels",
+            index, x.size(1).hint());
     return along(given, 1, x.rank());
   };
   const Value y =
@@ -137,6 +153,8 @@ Results layer_normalization(const Context& node) {
       standardize(stashed(node, x), axes, epsilon_of(node), kCentering);
   const DType stash = node.dtype("stash_type", DType::Float32);
   const Value y = scale_and_shift(value, scale, node.optional_input(2), scale.dtype());
+  require(y.shape() == x.shape(), "its scale and bias must broadcast to the shape {}",
+          hint_str(x.shape()));
   if (!center) return {y, cast(inverse, stash)};
   return {y, cast(center, stash), cast(inverse, stash)};
 }
@@ -145,12 +163,18 @@ template <Centering kCentering>
 Results skip_layer_normalization(const Context& node) {
   constexpr bool kShifts = kCentering == Centering::Mean;
   const Value x = node.input(0);
+  const Value skip = node.input(1);
+  require(x.rank() >= 2 && skip.rank() >= 2 &&
+              tail(skip.shape(), skip.rank() - 2) == tail(x.shape(), x.rank() - 2),
+          "input 1 must end in the last two axes of {}, but its shape is {}", hint_str(x.shape()),
+          hint_str(skip.shape()));
+  require(node.has_input(2), "input 2 is missing");
+  const auto row = [&](size_t index) { return optional_of_shape(node, index, {x.size(-1)}); };
   const Value total =
-      plus_optional(widened(x) + widened(node.input(1)), node.optional_input(kShifts ? 4 : 3));
+      plus_optional(widened(x) + broadcast_to(widened(skip), x.shape()), row(kShifts ? 4 : 3));
   const auto [value, center, inverse] =
       standardize(total, {-1}, node.real("epsilon", 1e-12), kCentering);
-  const Value shift = kShifts ? node.optional_input(3) : Value();
-  return {scale_and_shift(value, node.input(2), shift, x.dtype()),
+  return {scale_and_shift(value, row(2), kShifts ? row(3) : Value(), x.dtype()),
           center ? center : full(inverse.shape(), inverse.dtype(), 0), inverse,
           cast(total, x.dtype())};
 }
@@ -158,18 +182,26 @@ Results skip_layer_normalization(const Context& node) {
 Results embed_layer_normalization(const Context& node) {
   const Value words = input_of_rank(node, 0, 2);
   const DType dtype = node.input(2).dtype();
+  const Dim width = input_of_rank(node, 2, 2).size(1);
   const auto look_up = [&](size_t index, const Value& ids) {
     const Value table = input_of_rank(node, index, 2);
+    require(table.size(1) == width, "the rows of input {} must have {} elements, but have {}",
+            index, width.hint(), table.size(1).hint());
     return widened(gather(table, 0, checked_indices(ids, table.size(0))));
   };
-  const Value positions = node.has_input(8) ? node.input(8) : arange(words.size(1));
-  Value total = look_up(2, words) + look_up(3, positions);
-  if (node.has_input(1)) total = total + look_up(4, node.input(1));
+  const Value positions = node.has_input(8) ? input_of_rank(node, 8, 2) : arange(words.size(1));
+  require(positions.size(-1) == words.size(1), "input 8 must have a position for each of {} words",
+          words.size(1).hint());
+  const Shape shape = join(words.shape(), {width});
+  Value total = look_up(2, words) + broadcast_to(look_up(3, positions), shape);
+  if (node.has_input(1)) total = total + look_up(4, optional_of_shape(node, 1, words.shape()));
   const Value y = standardize(total, {-1}, node.real("epsilon", 1e-12)).value;
-  const Value lengths = node.has_input(7)
-                            ? squeeze(sum(cast(equal(node.input(7), 1), DType::Int32), {1}), 1)
-                            : ir::full({words.size(0)}, DType::Int32, 0);
-  return {scale_and_shift(y, node.input(5), node.input(6), dtype), lengths, cast(total, dtype)};
+  const Value mask = optional_of_shape(node, 7, words.shape());
+  const Value lengths = mask ? squeeze(sum(cast(equal(mask, 1), DType::Int32), {1}), 1)
+                             : ir::full({words.size(0)}, DType::Int32, 0);
+  require(node.has_input(5), "input 5 is missing");
+  const auto row = [&](size_t index) { return optional_of_shape(node, index, {width}); };
+  return {scale_and_shift(y, row(5), row(6), dtype), lengths, cast(total, dtype)};
 }
 
 Results mean_variance_normalization(const Context& node) {

@@ -20,6 +20,22 @@ Value combined(const Value& x, const Axes& axes) {
   return reduce(kCombine, x, axes);
 }
 
+/// The mean of integers is truncated, and exact even where their sum does not fit their type.
+Value average(const Value& x, const Axes& axes) {
+  if (!is_integer(x.dtype())) return mean(x, axes);
+  if (size_of(x.dtype()) < sizeof(int64_t)) return mean(cast(x, DType::Int64), axes);
+  Dim elements = 1;
+  for (const int64_t axis : axes) elements = elements * x.size(axis);
+  const Value count = number(elements, x.dtype());
+  const Value rests = sum(binary(ScalarOp::Remainder, x, count), axes);
+  const Value whole = sum(x / count, axes) + rests / count;
+
+  // A fraction of the other sign puts the mean between `whole` and zero.
+  const Value rest = binary(ScalarOp::Remainder, rests, count);
+  return whole + cast(less(whole, 0) & less(0, rest), x.dtype()) -
+         cast(less(0, whole) & less(rest, 0), x.dtype());
+}
+
 Value l1_norm(const Value& x, const Axes& axes) { return sum(abs(x), axes); }
 Value l2_norm(const Value& x, const Axes& axes) { return sqrt(sum(square(as_real(x)), axes)); }
 Value sum_of_squares(const Value& x, const Axes& axes) { return sum(square(widened(x)), axes); }
@@ -99,7 +115,7 @@ constexpr Operator kOperators[] = {
     {"ReduceLogSum", 1, reduction<log_sum>, kReduce},
     {"ReduceLogSumExp", 1, reduction<log_sum_exp>, kReduce},
     {"ReduceMax", 1, reduction<combined<ScalarOp::Max>>, kReduce},
-    {"ReduceMean", 1, reduction<ir::mean>, kReduce},
+    {"ReduceMean", 1, reduction<average>, kReduce},
     {"ReduceMin", 1, reduction<combined<ScalarOp::Min>>, kReduce},
     {"ReduceProd", 1, reduction<combined<ScalarOp::Multiply>>, kReduce},
     {"ReduceSum", 1, reduction<ir::sum>, kReduce},

@@ -120,8 +120,7 @@ Results roi_align(const Context& node) {
   const Shape pooled = {regions.size(0), x.size(1), positive(node, "output_height", 1),
                         positive(node, "output_width", 1)};
   if (count_of(pooled).is(0)) return full(pooled, x.dtype(), 0);
-  const Value images =
-      broadcast_to(checked_indices(flattened(node.input(2)), x.size(0)), {pooled[0]});
+  const Value images = checked_indices(reshape(node.input(2), {pooled[0]}), x.size(0));
   const ScalarOp combine = node.choice("mode", {"avg", "max"}) == 0 ? ScalarOp::Add : ScalarOp::Max;
 
   const auto pool = [&](const Value& picked, const Dim& most_rows, const Dim& most_columns) {

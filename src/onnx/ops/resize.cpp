@@ -297,7 +297,8 @@ class Resizer {
     weights =
         reshape(weights / sum(weights, {1}), join(weights.shape(), Shape(axes_after(axis), 1)));
     const Value terms = cast(gather(x, axis.axis, tap.index), real_) * weights;
-    return squeeze(sum(terms, {axis.axis + 1}), axis.axis + 1);
+    // An infinity beyond the filter's reach must not count.
+    return squeeze(sum(select(equal(weights, 0), 0, terms), {axis.axis + 1}), axis.axis + 1);
   }
 
   const Context& node_;

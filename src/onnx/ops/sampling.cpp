@@ -19,13 +19,16 @@ Taps with_reflection(Taps taps, const Dim& size, bool on_centers) {
 /// The taps around `normalized`, which runs from -1 to 1 over an axis.
 Taps grid_taps(const Context& node, const Value& normalized, const Dim& size) {
   const bool aligned = node.flag("align_corners");
-  const Value source = aligned ? (normalized + 1) * 0.5 * number(size - 1, normalized.dtype())
-                               : ((normalized + 1) * number(size, normalized.dtype()) - 1) * 0.5;
+  Value source = aligned ? (normalized + 1) * 0.5 * number(size - 1, normalized.dtype())
+                         : ((normalized + 1) * number(size, normalized.dtype()) - 1) * 0.5;
+  const size_t padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
+  // An infinite position has no fraction. Any that is past all taps finds the border as well.
+  if (padding == 1) source = clamp(source, -2, number(size + 1, source.dtype()));
   const size_t mode = node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const Taps taps = mode < 2    ? linear_taps(Position::of(source))
                     : mode == 2 ? Taps{{cast(rounded(source), DType::Int64)}}
                                 : cubic_taps(Position::of(source), -0.75);
-  switch (node.choice("padding_mode", {"zeros", "border", "reflection"})) {
+  switch (padding) {
     case 0: return with_zeros(taps, size);
     case 1: return with_edges(taps, size);
     default: return with_reflection(taps, size, aligned);
@@ -101,7 +104,7 @@ Results deform_conv(const Context& node) {
       matmul(reshape(widened(weights), {groups, divided(weights.size(0), groups), depth}),
              reshape(samples, {x.size(0), groups, depth, count_of(window.sizes)}));
   const Value y = reshape(product, join({x.size(0), weights.size(0)}, window.sizes));
-  return cast(plus_optional(y, along(node.optional_input(3), 1, y.rank())), x.dtype());
+  return cast(plus_optional(y, per_channel(node, 3, y)), x.dtype());
 }
 
 constexpr Operator kOperators[] = {

@@ -166,6 +166,7 @@ Results stft(const Context& node) {
   const Value window = node.optional_input(2);
   const Dim step = length_of(node, 1, 0);
   const Dim length = length_of(node, 3, window ? window.size(0) : x.size(1));
+  optional_of_shape(node, 2, {length});
   require(length <= x.size(1), "the signal has {} samples, but a frame takes {}", x.size(1).hint(),
           length.hint());
   const Shape shape = {x.size(0), floor_div(x.size(1) - length, step) + 1, length};

@@ -1,6 +1,7 @@
 // Operators that cut tensors, join them and pad them.
 #include <algorithm>
 
+#include "ir/host_scalar.hpp"
 #include "onnx/ops/common.hpp"
 #include "onnx/ops/families.hpp"
 
@@ -127,6 +128,9 @@ Results pad_edges(const Context& node) {
   const Shape pads = attribute_or_input(node, "pads", 1);
   const Axes axes = node.has_input(3) ? listed_axes(node, 3, x.rank()) : axis_range(0, x.rank());
   require(pads.size() == 2 * axes.size(), "expected {} pads, got {}", 2 * axes.size(), pads.size());
+  for (const Dim& amount : pads) {
+    require(is_within(amount, kBeyondAnySize), "a pad of {} is too large", amount.hint());
+  }
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
   for (size_t i = 0; i < axes.size(); ++i) {

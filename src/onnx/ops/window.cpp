@@ -109,21 +109,22 @@ AutoPad auto_pad_of(const Context& node) {
 }
 
 std::vector<int64_t> per_axis(const Context& node, std::string_view name, size_t count,
-                              int64_t fallback) {
+                              int64_t fallback, std::optional<int64_t> least) {
   std::vector<int64_t> values = node.integers(name);
   if (values.empty()) values.assign(count, fallback);
+  const int64_t lowest = least.value_or(fallback);
   require(values.size() == count &&
-              std::ranges::all_of(values, [&](int64_t value) { return value >= fallback; }),
-          "attribute \"{}\" must have {} entries of at least {}", name, count, fallback);
+              std::ranges::all_of(values, [&](int64_t value) { return value >= lowest; }),
+          "attribute \"{}\" must have {} entries of at least {}", name, count, lowest);
   require(std::ranges::all_of(values, [](int64_t value) { return value <= INT32_MAX; }),
           "the entries of attribute \"{}\" must fit in 32 bits", name);
   return values;
 }
 
-PaddedWindow window_attributes(const Context& node, const Shape& taps) {
+PaddedWindow window_attributes(const Context& node, const Shape& taps, int64_t least_pad) {
   const size_t rank = taps.size();
   const Shape pads = auto_pad_of(node) == AutoPad::Explicit
-                         ? ir::shape_of(per_axis(node, "pads", 2 * rank, 0))
+                         ? ir::shape_of(per_axis(node, "pads", 2 * rank, 0, least_pad))
                          : Shape(2 * rank, 0);
   return {{taps, per_axis(node, "strides", rank, 1), per_axis(node, "dilations", rank, 1),
            head(pads, rank)},

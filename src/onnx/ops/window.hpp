@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -13,9 +14,10 @@ enum class AutoPad : uint8_t { Explicit, Valid, SameUpper, SameLower };
 
 AutoPad auto_pad_of(const Context& node);
 
-/// A list attribute of `count` entries, each at least `fallback`, which is also their default.
+/// A list attribute of `count` entries, which default to `fallback`. None is below `least`, or
+/// with no `least`, below `fallback`.
 std::vector<int64_t> per_axis(const Context& node, std::string_view name, size_t count,
-                              int64_t fallback);
+                              int64_t fallback, std::optional<int64_t> least = {});
 
 struct PaddedWindow : ir::Window {
   Shape pads_after;
@@ -27,7 +29,7 @@ struct PaddedWindow : ir::Window {
 };
 
 /// The node's strides, dilations and explicit pads. The sizes are left empty.
-PaddedWindow window_attributes(const Context& node, const Shape& taps);
+PaddedWindow window_attributes(const Context& node, const Shape& taps, int64_t least_pad = 0);
 
 /// The node's window over axes of these `sizes`, with "auto_pad" and "ceil_mode" applied.
 PaddedWindow window_over(const Context& node, const Shape& sizes, const Shape& taps);

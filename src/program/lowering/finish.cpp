@@ -5,6 +5,7 @@
 
 #include "ir/build.hpp"
 #include "ir/evaluate.hpp"
+#include "program/lowering/keep_floats.hpp"
 
 namespace hotloop::lowering {
 
@@ -211,6 +212,7 @@ class Finisher {
                                offset_at(store.coordinates, storages_[store.storage].strides),
                                moved[store.value]});
     }
+    keep_floats(kernel);
     return kernel;
   }
 

@@ -69,8 +69,11 @@ size_t Inliner::index(const Dim& value) {
 
 size_t Inliner::load(const Value& x, const Shape& coordinates) {
   const Placement& placement = stock_.placements.at(x);
+  const Storage& storage = stock_.storages[placement.storage];
+  // A caller's true may be any byte but zero, which the cast below makes 1.
+  const bool is_any_byte = storage.kind == Buffer::Kind::Input && storage.dtype == DType::Bool;
   const size_t loaded = logical_.add({{.kind = Kind::Load,
-                                       .dtype = stock_.storages[placement.storage].dtype,
+                                       .dtype = is_any_byte ? DType::UInt8 : storage.dtype,
                                        .operands = gathered_in(coordinates),
                                        .buffer = placement.storage},
                                       placement.at(coordinates)});
