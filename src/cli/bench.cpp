@@ -1,6 +1,8 @@
 // `hotloop bench`, and `hotloop tune`, which times a model before and after.
 #include <algorithm>
-#include <cstdio>
+#include <mutex>
+#include <random>
+#include <set>
 #include <vector>
 
 #include "base/fail.hpp"
@@ -25,6 +27,8 @@ struct Report {
   Timing phases;
   Stats call;                   ///< What one warm call added.
   std::optional<double> rival;  ///< The median on the other device.
+  bool draws_sizes = false;
+  int64_t compiles = 0;  ///< During the warm calls.
 
   double quantile(double fraction) const { return quantile_of(warm.latencies, fraction); }
   double calls_a_second() const {
@@ -58,17 +62,60 @@ double median_call(Session& session, const NamedTensors& feed, double seconds) {
   return median_of(time_warm_calls(session, feed, {.seconds = seconds}).latencies);
 }
 
-Report measure(Session& session, const Arguments& arguments) {
-  Report report{.first = call_with_made_up_inputs(session, arguments)};
+/// Draws each call's sizes from the ranges of the options, in an order that the seed decides.
+class SizeDrawer {
+ public:
+  SizeDrawer(const InputMaker& maker, const AxisSizes& first, int seed)
+      : maker_(maker), seen_{first}, random_(static_cast<uint32_t>(seed)) {}
+
+  DrawnFeed draw() {
+    std::unique_lock lock(mutex_);
+    const auto [sizes, is_new] = seen_.insert(maker_.axes().drawn(*seen_.begin(), random_));
+    lock.unlock();
+    return {maker_.make(*sizes), is_new};
+  }
+
+ private:
+  const InputMaker& maker_;
+  std::mutex mutex_;
+  std::set<AxisSizes> seen_;
+  std::mt19937 random_;
+};
+
+/// `feed` is the first call's, in the memory that the arguments ask for.
+WarmCalls time_calls(Session& session, const InputMaker& maker, const FirstCall& first,
+                     const NamedTensors& feed, const Arguments& arguments) {
+  if (!maker.axes().has_ranges()) return time_warm_calls(session, feed, arguments);
+  SizeDrawer drawer(maker, first.sizes, arguments.seed);
+  return time_warm_calls(session, feed, arguments, [&] {
+    DrawnFeed drawn = drawer.draw();
+    if (arguments.resident) drawn.feed = moved_to_gpu(drawn.feed, session, arguments);
+    return drawn;
+  });
+}
+
+Report measure(Session& session, Session* rival, const Arguments& arguments) {
+  InputMaker maker(session, arguments);
+  Report report{.first = first_call(session, maker), .draws_sizes = maker.axes().has_ranges()};
+  if (report.draws_sizes) maker.prepare_for(maker.axes().highest(report.first.sizes));
   const Status status("timing");
   const NamedTensors feed =
       arguments.resident ? moved_to_gpu(report.first.feed, session, arguments) : report.first.feed;
-  report.warm = time_warm_calls(session, feed, arguments);
+  const int64_t compiles = session.stats().compiles;
+  report.warm = time_calls(session, maker, report.first, feed, arguments);
+  report.compiles = session.stats().compiles - compiles;
+  if (report.draws_sizes) session.run(feed);  // Its binding may have been dropped.
   report.call = count_one_call(session, feed);
   report.phases =
       median_phases(session, feed, std::clamp<size_t>(report.warm.latencies.size() / 5, 1, 200));
   report.device = session.device();
   report.device_reason = session.device_reason();
+  if (rival != nullptr) {
+    Status::show("timing " + arguments.rival);
+    const Arguments plain{.seed = arguments.seed, .seconds = arguments.seconds};
+    report.rival =
+        median_of(time_calls(*rival, maker, report.first, report.first.feed, plain).latencies);
+  }
   return report;
 }
 
@@ -111,6 +158,13 @@ Json data_of(const Report& report, const Arguments& arguments) {
       {"host_waits", report.call.host_waits},
       {"allocations", report.call.allocations},
   };
+  if (const std::vector<double>& times = report.warm.new_sizes; report.draws_sizes) {
+    json["new_sizes"] = {{"calls", times.size()}, {"compiles", report.compiles}};
+    if (!times.empty()) {
+      json["new_sizes"]["p50_us"] = median_of(times) * 1e6;
+      json["new_sizes"]["max_us"] = std::ranges::max(times) * 1e6;
+    }
+  }
   if (report.rival)
     json["compared"] = {{"device", arguments.rival}, {"p50_us", *report.rival * 1e6}};
   if (arguments.latencies) {
@@ -139,6 +193,11 @@ void print_report(const Report& report, const Arguments& arguments) {
   fmt::print("warm call   p50 {}, p90 {}, p99 {}, max {} over {} calls\n",
              styled(warm(0.5), Style::Bold), warm(0.9), warm(0.99), warm(1),
              report.warm.latencies.size());
+  if (const std::vector<double>& times = report.warm.new_sizes; !times.empty()) {
+    fmt::print("new size    p50 {}, max {} over {} of those calls, with {}\n",
+               duration(median_of(times)), duration(std::ranges::max(times)), times.size(),
+               counted(report.compiles, "compile"));
+  }
   if (arguments.callers > 1) {
     fmt::print("throughput  {:.0f} calls a second from {} threads\n", report.calls_a_second(),
                arguments.callers);
@@ -158,7 +217,7 @@ void print_sweep_row(const Report& report, const Arguments& point, bool is_first
              duration(report.quantile(0.5)), duration(report.quantile(0.99)),
              fmt::format("{:.0f}", report.calls_a_second()),
              report.rival ? "  " + comparison(report, point) : "");
-  std::fflush(stdout);
+  flush_results();
 }
 
 }  // namespace
@@ -177,12 +236,8 @@ void bench(const Arguments& arguments) {
 
   Json all = Json::array();
   for (const Arguments& point : points) {
-    Report report = measure(session, point);
+    Report report = measure(session, rival ? &*rival : nullptr, point);
     report.load = load;
-    if (rival) {
-      const Status status("timing " + arguments.rival);
-      report.rival = median_call(*rival, report.first.feed, arguments.seconds);
-    }
     if (arguments.json) {
       all.push_back(data_of(report, point));
     } else if (arguments.sweep.empty()) {
@@ -204,7 +259,7 @@ void tune(const Arguments& arguments) {
     return;
   }
   fmt::print("before      {}\n", duration(median_call(session, feed, kSeconds)));
-  std::fflush(stdout);
+  flush_results();
   const Stopwatch tuning;
   {
     const Status status("tuning");

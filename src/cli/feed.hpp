@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/commands.hpp"
+#include "cli/input_maker.hpp"
 #include "hotloop/session.hpp"
 
 namespace hotloop::cli {
@@ -11,10 +12,14 @@ Session open_session(const Arguments& arguments);
 struct FirstCall {
   NamedTensors feed;
   double seconds = 0;
+  AxisSizes sizes;
 };
 
-/// Makes up the inputs that no file gives, and runs the model on them. Sizes that neither the model
-/// nor the arguments fix are guessed, and guessed again if the model refuses them.
+/// Runs the model on the maker's inputs. Sizes that neither the model nor the arguments fix are
+/// guessed, and guessed again if the model refuses them.
+FirstCall first_call(Session& session, const InputMaker& maker);
+
+/// The same, for a command that takes no range of sizes.
 FirstCall call_with_made_up_inputs(Session& session, const Arguments& arguments);
 
 /// A copy in the memory of the session's GPU.

@@ -108,6 +108,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   command.footer(
       "Examples:\n  hotloop bench model.onnx\n"
       "  hotloop bench model.onnx --dim batch=8 --precision fp16\n"
+      "  hotloop bench model.onnx --dim length=16:512  # another size for each call\n"
       "  hotloop bench model.onnx --sweep batch=1,8,32 --compare cpu");
 }
 
@@ -184,7 +185,9 @@ int dispatch(int count, char** words) {
 int main(int count, char** words) {
   hotloop::cli::exit_on_interrupt();
   try {
-    return hotloop::cli::dispatch(count, words);
+    const int code = hotloop::cli::dispatch(count, words);
+    hotloop::cli::flush_results();
+    return code;
   } catch (const std::exception& error) {
     std::fflush(stdout);
     std::fprintf(stderr, "hotloop: %s\n", hotloop::printable(error.what()).c_str());

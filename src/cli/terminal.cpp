@@ -1,11 +1,16 @@
 #include "cli/terminal.hpp"
-#include "base/environment.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <csignal>
+#include <cstdio>
+#include <system_error>
+
+#include "base/environment.hpp"
+#include "base/fail.hpp"
 
 namespace hotloop::cli {
 namespace {
@@ -33,6 +38,11 @@ std::string styled(std::string_view text, Style style) {
 
 void Status::show(std::string_view doing) {
   if (kShowsStatus) say(fmt::format("{}{}", kEraseLine, doing));
+}
+
+void flush_results() {
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return;
+  fail<Error>("cannot write the results: {}", std::generic_category().message(errno));
 }
 
 void exit_on_interrupt() {

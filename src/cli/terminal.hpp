@@ -22,6 +22,9 @@ class Status {
   static void show(std::string_view doing);
 };
 
+/// Sends what has been printed to stdout, and raises an Error if any of it could not be written.
+void flush_results();
+
 /// Makes Ctrl-C end the process at once, with status 130. Whatever the engine stores, it stores
 /// whole or not at all.
 void exit_on_interrupt();

@@ -7,6 +7,7 @@
 #include <future>
 #include <iterator>
 
+#include "base/fail.hpp"
 #include "base/stopwatch.hpp"
 
 namespace hotloop::cli {
@@ -15,30 +16,56 @@ namespace {
 constexpr size_t kFewestCalls = 3;
 constexpr size_t kRewarmingCalls = 3;
 
+/// `hotloop bench` has seen the model take the lowest sizes, so a refusal is of the size drawn.
+void call_drawn(Session& session, const NamedTensors& feed) try {
+  session.run(feed);
+} catch (const InputError& error) {
+  fail<InputError>(
+      "{}\nNarrow the range, or for a model that needs multiples give it a step, as in 64:512:32.",
+      error.what());
+}
+
 /// Each caller is a thread that goes on while `wants_more` of the calls that it has made.
 WarmCalls make_calls(Session& session, const NamedTensors& feed, size_t callers,
-                     const std::function<bool(size_t made, double seconds)>& wants_more) {
+                     const std::function<bool(size_t made, double seconds)>& wants_more,
+                     const DrawFeed& draw = {}) {
   const Stopwatch clock;
   const auto call_in_turn = [&] {
-    std::vector<double> latencies;
-    while (wants_more(latencies.size(), clock.seconds())) {
+    WarmCalls own;
+    double drawing = 0;
+    while (wants_more(own.latencies.size(), clock.seconds())) {
       const Stopwatch call;
-      session.run(feed);
-      latencies.push_back(call.seconds());
+      if (!draw) {
+        session.run(feed);
+        own.latencies.push_back(call.seconds());
+        continue;
+      }
+      const DrawnFeed drawn = draw();
+      const double start = call.seconds();
+      call_drawn(session, drawn.feed);
+      own.latencies.push_back(call.seconds() - start);
+      if (drawn.is_new) own.new_sizes.push_back(own.latencies.back());
+      drawing += start;
     }
-    return latencies;
+    own.seconds = clock.seconds() - drawing;
+    return own;
   };
-  std::vector<std::future<std::vector<double>>> others(callers - 1);
+  std::vector<std::future<WarmCalls>> others(callers - 1);
   for (auto& other : others) other = std::async(std::launch::async, call_in_turn);
-  WarmCalls calls{call_in_turn()};
-  for (auto& other : others) std::ranges::copy(other.get(), std::back_inserter(calls.latencies));
-  calls.seconds = clock.seconds();
+  WarmCalls calls = call_in_turn();
+  for (auto& other : others) {
+    const WarmCalls theirs = other.get();
+    std::ranges::copy(theirs.latencies, std::back_inserter(calls.latencies));
+    std::ranges::copy(theirs.new_sizes, std::back_inserter(calls.new_sizes));
+    calls.seconds = std::max(calls.seconds, theirs.seconds);
+  }
   return calls;
 }
 
 }  // namespace
 
-WarmCalls time_warm_calls(Session& session, const NamedTensors& feed, const Arguments& arguments) {
+WarmCalls time_warm_calls(Session& session, const NamedTensors& feed, const Arguments& arguments,
+                          const DrawFeed& draw) {
   make_calls(session, feed, arguments.callers, [&](size_t made, double seconds) {
     return made == 0 || seconds < arguments.seconds / 10;
   });
@@ -49,10 +76,11 @@ WarmCalls time_warm_calls(Session& session, const NamedTensors& feed, const Argu
                [](size_t made, double /*seconds*/) { return made < kRewarmingCalls; });
   }
   std::atomic<size_t> begun = 0;
-  WarmCalls calls = make_calls(session, feed, arguments.callers, [&](size_t made, double seconds) {
+  const auto wants_more = [&](size_t made, double seconds) {
     return arguments.calls != 0 ? begun++ < arguments.calls
                                 : made < kFewestCalls || seconds < arguments.seconds;
-  });
+  };
+  WarmCalls calls = make_calls(session, feed, arguments.callers, wants_more, draw);
   if (!arguments.trace.empty()) finish_trace(session, arguments.trace);
   return calls;
 }

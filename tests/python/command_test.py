@@ -2,12 +2,13 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-from commands import command
+from commands import command, program
 from numpy.testing import assert_array_equal
 from onnx import numpy_helper
 from small_models import AFFINE, UNKNOWN_OPERATORS, parse, single_node
@@ -263,3 +264,28 @@ def test_tune_times_before_and_after(device):
 )
 def test_each_kind_of_failure_has_its_exit_code(line, status, words):
     assert words in command(line, status)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["--version", "info", "bench affine.onnx -t 0 --json", "run affine.onnx x.npy scale.npy"],
+)
+def test_results_that_do_not_fit_on_the_disk_are_a_failure(line):
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run([program(), *line.split()], stdout=full, stderr=subprocess.PIPE)
+    assert (result.returncode, b"cannot write" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("run same.onnx x.npy -o", "full.npy"),
+        ("run same.onnx x.npy -o", "full.npz"),
+        ("profile affine.onnx --calls 2 -o", "full.json"),
+        ("explain affine.onnx --seconds 0 --html", "full.html"),
+    ],
+)
+def test_files_that_do_not_fit_on_the_disk_are_a_failure(line, name):
+    Path("same.onnx").write_bytes(single_node("Identity", X.dtype))
+    Path(name).symlink_to("/dev/full")
+    assert f"cannot write {name}" in command(f"{line} {name} --device cpu", status=1)
