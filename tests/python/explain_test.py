@@ -91,6 +91,7 @@ def test_the_page_draws_sorts_and_keeps_names_as_text(browser):
         document.body.textContent = JSON.stringify({
             title: document.title, orders: [sorted(), sorted()], images: count("img"),
             kernels: count("#timeline .memory, #timeline .arithmetic"),
+            host: [...document.querySelectorAll("#timeline .host")].map((bar) => bar.textContent),
             bins: count("#latency rect"),
             verdict: count("#verdict p"), table: document.querySelector("tbody").textContent,
             fetched: performance.getEntriesByType("resource").length});
@@ -108,6 +109,7 @@ def test_the_page_draws_sorts_and_keeps_names_as_text(browser):
     assert seen["orders"] == [["reduction", "matmul"], ["matmul", "reduction"]]
     assert (seen["title"], seen["images"], seen["fetched"]) == ("hotloop explain", 0, 0)
     assert (seen["kernels"], seen["bins"] > 0, seen["verdict"] > 0) == (2, True, True)
+    assert [title.split(",")[0] for title in seen["host"]] == ["checks and look-ups"]
     assert HOSTILE.replace("\x1b", "\\x1b") in seen["table"]
 
 
