@@ -1,5 +1,6 @@
 // Random graphs on every back end. HOTLOOP_TEST_SEEDS=first:end chooses other seeds.
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <string>
 
@@ -24,14 +25,58 @@ void for_each_seed(const Device& device, const std::function<void(uint64_t)>& te
   }
 }
 
+std::vector<Sizes> changing_sizes(uint64_t seed, int64_t least) {
+  Random random(~seed);
+  std::vector<Sizes> sizes(3, Sizes(3));
+  for (Sizes& each : sizes) {
+    for (int64_t& size : each) size = random.between(least, kLargestRandomSize);
+  }
+  return sizes;
+}
+
 TEST_P(RandomGraphs, MatchTheEvaluator) {
   for_each_seed(GetParam(), [&](uint64_t seed) {
-    Random random(~seed);
-    std::vector<Sizes> sizes(3, Sizes(3));
-    for (Sizes& each : sizes) {
-      for (int64_t& size : each) size = random.between(1, kLargestRandomSize);
-    }
-    check([&](Leaves& leaves) { return random_graph(leaves, seed); }, sizes, 1);
+    check([&](Leaves& leaves) { return random_graph(leaves, seed); }, changing_sizes(seed, 1), 1);
+  });
+}
+
+TEST_P(RandomGraphs, PassInfinitiesAndNansOnAsTheEvaluatorDoes) {
+  // Coarser rounding can change the sign of a number near zero, which an infinity then multiplies.
+  if (GetParam().options.precision != Precision::FP32) GTEST_SKIP() << "it needs fp32";
+  for_each_seed(GetParam(), [&](uint64_t seed) {
+    const auto build = [&](Leaves& leaves) {
+      leaves.sprinkle_edge_values(seed % 2 == 0 ? 20 : 300);
+      return random_graph(leaves, seed);
+    };
+    check(build, changing_sizes(seed, 1), 1);
+  });
+}
+
+/// Arithmetic on positions, sizes and the extremes of int64, which passes fold into indices.
+ir::Values random_integers(Leaves& leaves, uint64_t seed) {
+  using enum ir::ScalarOp;
+  constexpr std::array kOperations = {Add, Add, Subtract, Multiply, Divide, Remainder, Min, Max};
+  constexpr std::array<int64_t, 9> kEdges = {
+      0, 1, -1, 7, INT32_MAX, INT32_MIN, int64_t{1} << 62, INT64_MAX, INT64_MIN};
+  Random random(seed);
+  const auto pick = [&](const auto& choices) {
+    return choices[random.between(0, std::ssize(choices) - 1)];
+  };
+  const ir::Shape shape = {leaves.size(0), leaves.size(1)};
+  const ir::Shape at = ir::axes_of(shape);
+  ir::Values values = {iota(shape, at[0]), iota(shape, at[1]), ir::scalar(leaves.size(2)),
+                       leaves.input(shape, DType::Int64)};
+  for (int step = 0; step < 8; ++step) {
+    const ir::Value a = pick(values);
+    const ir::Value b = random.one_in(2) ? pick(values) : ir::scalar(ir::Dim(pick(kEdges)));
+    values.push_back(binary(pick(kOperations), a, b));
+  }
+  return {values.end() - 4, values.end()};
+}
+
+TEST_P(RandomGraphs, IntegersWrapAsInTheEvaluator) {
+  for_each_seed(GetParam(), [&](uint64_t seed) {
+    check([&](Leaves& leaves) { return random_integers(leaves, seed); }, changing_sizes(seed, 0));
   });
 }
 

@@ -1,6 +1,7 @@
 #include "tests/support/every_backend.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdlib>
 
@@ -24,7 +25,13 @@ ir::Value Leaves::input(const ir::Shape& shape, DType dtype) {
 
 ir::Value Leaves::input(const ir::Shape& shape, DType dtype, Range range) {
   makers_.emplace_back([this, dtype, range](Sizes sizes) {
-    return random_tensor(dtype, std::move(sizes), range, random_);
+    constexpr std::array<float, 5> kEdges = {INFINITY, -INFINITY, NAN, 0.0F, -0.0F};
+    Tensor tensor = random_tensor(dtype, std::move(sizes), range, random_);
+    if (edge_rarity_ == 0 || dtype != DType::Float32) return tensor;
+    for (float& element : tensor.elements<float>()) {
+      if (random_.one_in(edge_rarity_)) element = kEdges[random_.between(0, kEdges.size() - 1)];
+    }
+    return tensor;
   });
   types_.push_back({dtype, shape});
   return ir::input(types_.size() - 1, types_.back());

@@ -32,6 +32,9 @@ class Leaves {
   ir::Value input(const ir::Shape& shape, DType dtype, Range range);
   ir::Value input(const Tensor& fixed);
 
+  /// About one in `rarity` of the elements of float32 inputs is an infinity, NaN or a zero.
+  void sprinkle_edge_values(int64_t rarity) { edge_rarity_ = rarity; }
+
   /// A random constant, scaled so that a sum over all axes but the first stays near 1.
   ir::Value weights(const Sizes& shape, DType dtype = DType::Float32);
 
@@ -46,6 +49,7 @@ class Leaves {
   std::vector<ir::Type> types_;
   std::vector<std::function<Tensor(Sizes)>> makers_;
   Random random_{1};
+  int64_t edge_rarity_ = 0;
 };
 
 struct Device {
