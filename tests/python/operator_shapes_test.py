@@ -19,6 +19,15 @@ IDS = np.zeros((2, 3), np.int32)
 NODES = [
     Node("BiasGelu", floats((2, 4), 4), domain=MICROSOFT),
     Node("FastGelu", floats((2, 4), 4), domain=MICROSOFT),
+    Node("BiasSplitGelu", floats((2, 3, 4), 4), domain=MICROSOFT),
+    Node("BiasAdd", floats((2, 3, 4), 4, (2, 3, 4)), domain=MICROSOFT),
+    Node("NhwcConv", floats((2, 3, 2), (4, 1, 2), 4), domain=MICROSOFT),
+    Node(
+        "SkipGroupNorm",
+        floats((2, 3, 3, 4), 4, 4, (2, 3, 3, 4), 4),
+        {"groups": 2, "activation": 0},
+        domain=MICROSOFT,
+    ),
     Node("FusedConv", floats((2, 2, 3), (4, 2, 1), 4, (2, 4, 3)), domain=MICROSOFT),
     Node("SkipLayerNormalization", floats((2, 3, 4), (3, 4), 4, 4, 4), domain=MICROSOFT),
     Node("SkipSimplifiedLayerNormalization", floats((3, 4), (3, 4), 4, 4), domain=MICROSOFT),

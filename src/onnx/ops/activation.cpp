@@ -55,7 +55,9 @@ Value split_gelu(const Value& x) {
 }
 
 Value bias_add(const Context& node, const Value& x) {
-  return x + as_real(node.input(1)) + as_real(node.input(2));
+  require(node.has_input(1) && node.has_input(2), "it needs a bias and a skip");
+  return x + as_real(optional_of_shape(node, 1, {x.size(-1)})) +
+         as_real(optional_of_shape(node, 2, x.shape()));
 }
 
 Results relu(const Context& node) { return maximum(node.input(0), 0); }

@@ -39,6 +39,7 @@ Standardized standardize(const Value& x, const Axes& axes, double epsilon,
 }
 
 Value scale_and_shift(const Value& x, const Value& scale, const Value& shift, DType dtype) {
+  require(static_cast<bool>(scale), "its scale is missing");
   return cast(plus_optional(x * cast(scale, x.dtype()), shift), dtype);
 }
 
@@ -97,7 +98,6 @@ Results batch_normalization(const Context& node) {
 
 Results instance_normalization(const Context& node) {
   const Value x = node.input(0);
-  require(node.has_input(1), "input 1 is missing");
   return scale_and_shift(standardize(x, axis_range(2, x.rank()), epsilon_of(node)).value,
                          per_channel(node, 1, x), per_channel(node, 2, x), x.dtype());
 }
@@ -131,14 +131,17 @@ Results fused_group_normalization(const Context& node) {
   if (const Value skip = node.optional_input(3)) {
     const Value added =
         skip.rank() == 2 ? reshape(skip, join(skip.shape(), {1, 1})) : channels_first(skip);
-    x = plus_optional(plus_optional(x, added), along(node.optional_input(4), 1, 4));
+    require(added.shape() == x.shape() || added.shape() == Shape{x.size(0), x.size(1), 1, 1},
+            "a skip of shape {} has neither an element for each channel nor one for each of {}",
+            hint_str(skip.shape()), hint_str(given.shape()));
+    x = plus_optional(plus_optional(x, added), per_channel(node, 4, x));
   }
   const Dim groups = positive(node, "groups");
   const Value grouped =
       reshape(x, {x.size(0), groups, divided(x.size(1), groups), x.size(2), x.size(3)});
   Value y =
       scale_and_shift(reshape(standardize(grouped, {2, 3, 4}, epsilon_of(node)).value, x.shape()),
-                      along(node.input(1), 1, 4), along(node.input(2), 1, 4), x.dtype());
+                      per_channel(node, 1, x), per_channel(node, 2, x), x.dtype());
   if (node.flag("activation")) y = y * sigmoid(y);
   return {cast(move_axis(y, 1, channel_axis), given.dtype()),
           cast(move_axis(x, 1, channel_axis), given.dtype())};
@@ -168,7 +171,6 @@ Results skip_layer_normalization(const Context& node) {
               tail(skip.shape(), skip.rank() - 2) == tail(x.shape(), x.rank() - 2),
           "input 1 must end in the last two axes of {}, but its shape is {}", hint_str(x.shape()),
           hint_str(skip.shape()));
-  require(node.has_input(2), "input 2 is missing");
   const auto row = [&](size_t index) { return optional_of_shape(node, index, {x.size(-1)}); };
   const Value total =
       plus_optional(widened(x) + broadcast_to(widened(skip), x.shape()), row(kShifts ? 4 : 3));
@@ -199,7 +201,6 @@ Results embed_layer_normalization(const Context& node) {
   const Value mask = optional_of_shape(node, 7, words.shape());
   const Value lengths = mask ? squeeze(sum(cast(equal(mask, 1), DType::Int32), {1}), 1)
                              : ir::full({words.size(0)}, DType::Int32, 0);
-  require(node.has_input(5), "input 5 is missing");
   const auto row = [&](size_t index) { return optional_of_shape(node, index, {width}); };
   return {scale_and_shift(y, row(5), row(6), dtype), lengths, cast(total, dtype)};
 }
