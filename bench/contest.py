@@ -69,7 +69,7 @@ class Entrant:
             if self._rules.tune:
                 results = {"untuned": results["hotloop"], "hotloop": self._measure(tune=True)}
             if not self._settled:
-                self._inspect(results["hotloop"])
+                self._inspect(results)
         self.close()
         return results
 
@@ -87,10 +87,11 @@ class Entrant:
             return self._fail(error)
         return result
 
-    def _inspect(self, result: Measurement) -> None:
+    def _inspect(self, results: dict[str, Measurement]) -> None:
         """Adds to a timing of hotloop, which still stands if this fails."""
-        job, call = self._job, self._worker.call
+        job, call, result = self._job, self._worker.call, results["hotloop"]
         try:
+            results |= call("other_ways", job, limit=self._limit)
             result.details |= call("phases", job, result.p50_us, limit=self._limit)
             if folder := self._rules.explain:
                 call("explain", job, folder / f"{job.case.name}.txt", limit=self._limit)

@@ -85,6 +85,19 @@ def details_table(rows: list[Row]) -> list[str]:
     return lines
 
 
+def decoders_table(rows: list[Row]) -> list[str]:
+    columns = ["state", "vs ort_tuned", "advancing", "held at 128", "plain", "vs ort_cuda"]
+    lines = []
+    for row in (row for row in rows if "advancing" in row.results):
+        tuned, default = row.ratio(("ort_tuned",)), row.ratio(("ort_cuda",), "plain")
+        cells = [_time(row.results["hotloop"]), _figure(tuned) if tuned else "-"]
+        advancing = row.results["advancing"]
+        cells += [_time(advancing), f"{advancing.details['held_us']:,.0f}"]
+        cells += [_time(row.results["plain"]), _figure(default) if default else "-"]
+        lines.append(_line(f"`{row.case}`", cells))
+    return lines and ["Microseconds a token, in each way:", "", _header(columns), *lines, ""]
+
+
 def _standing(title: str, ratios: dict[str, float], cases: int) -> list[str]:
     ranked = [(case, ratios[case]) for case in sorted(ratios, key=ratios.__getitem__)]
     losses = [f"`{case}` {_figure(ratio)}" for case, ratio in ranked if ratio < 1]
@@ -142,4 +155,12 @@ def problems(rows: list[Row]) -> list[str]:
 def summary(rows: list[Row]) -> list[str]:
     """All that follows the table of times."""
     title = "A warm call of hotloop in microseconds and counts, and its start in seconds:"
-    return [title, "", *details_table(rows), "", *standings(rows), *problems(rows)]
+    return [
+        title,
+        "",
+        *details_table(rows),
+        "",
+        *decoders_table(rows),
+        *standings(rows),
+        *problems(rows),
+    ]

@@ -11,6 +11,7 @@ from bench.timing import Measurement
 from bench.workers import progress
 
 SUBJECTS = ("untuned", "hotloop")
+OTHER_WAYS = ("advancing", "plain")  # In which hotloop makes a decoder's tokens.
 
 # A peer that misses its tolerance by less than this has rounded coarsely, not skipped the work. It
 # is shown as wrong but still competes, since leaving it out would flatter hotloop.
@@ -30,7 +31,7 @@ class Row:
         """The engine's median microseconds, if they count."""
         result = self.results.get(engine, Measurement("missing"))
         is_coarse = result.status == "wrong" and result.error <= _COARSEST_RIVAL
-        counts = result.status == "ok" or (is_coarse and engine not in SUBJECTS)
+        counts = result.status == "ok" or (is_coarse and engine not in SUBJECTS + OTHER_WAYS)
         return result.p50_us if counts else None
 
     def ratio(self, peers: tuple[str, ...], subject: str = "hotloop") -> float | None:

@@ -11,8 +11,9 @@ import numpy as np
 
 import hotloop
 from bench.accuracy import TOLERANCE, relative_error
-from bench.cases import Array, Feed, is_cache
+from bench.cases import Array, is_cache
 from bench.timing import Call, Job, Measurement, measure
+from bench.token_loops import TokenLoops, held
 
 _WARM_CALL = {"compiles": 0, "binds": 0, "allocations": 0}
 _WARM_GPU_CALL = _WARM_CALL | {"graph_launches": 1, "host_waits": 1}
@@ -24,15 +25,22 @@ class Subject:
     def __init__(self) -> None:
         self._session: hotloop.Session | None = None
         self._seconds: dict[str, float] = {}
+        self._loops: TokenLoops | None = None
 
     def prepare(self, job: Job, _engine: str) -> None:
-        self._feed: dict[str, Any] = job.store.feed(job.case)
+        self._feed = job.store.feed(job.case)
         self._timed("load_s", lambda: self._open(job))
-        self._call: Call = partial(self._open(job).run, self._feed)
-        if job.device != "cpu" and (cache := list(filter(is_cache, self._feed))):
-            self._feed |= {name: hotloop.to_gpu(self._feed[name]) for name in cache}
-            self._call = partial(_step, self._open(job), self._feed)
+        session, is_decoder = self._open(job), any(map(is_cache, self._feed))
+        self._call: Call = (
+            held(session, self._feed) if is_decoder else partial(session.run, self._feed)
+        )
         self._timed("first_call_s", self._call)
+        if is_decoder and self._feed["ids"].shape[1] == 1:
+            self._loops = TokenLoops(session, job, self._feed)
+
+    def other_ways(self, job: Job) -> dict[str, Measurement]:
+        """Of making a decoder's tokens. Other cases have none."""
+        return self._loops.measure(_precision(job)) if self._loops else {}
 
     def measure(self, job: Job) -> Measurement:
         result = measure(job, self._call, _precision(job))
@@ -41,6 +49,8 @@ class Subject:
 
     def phases(self, job: Job, p50_us: float) -> dict[str, float]:
         """The microseconds that a call spends copying in, computing and copying out."""
+        if any(map(is_cache, self._feed)):  # A state's calls cannot be timed so.
+            return {}
         count = min(50, max(1, int(job.seconds / 7 / (p50_us * 1e-6))))
         calls = [self._open(job).time(self._feed) for _ in range(count)]
         return {f"{name}_us": median(call[name] for call in calls) * 1e6 for name in calls[0]}
@@ -96,11 +106,6 @@ class Subject:
         start = time.perf_counter()
         action()
         self._seconds[name] = time.perf_counter() - start
-
-
-def _step(session: hotloop.Session, feed: dict[str, Any]) -> Feed:
-    """One step of a decoder, whose outputs are all on the GPU. Only the cache is left there."""
-    return {name: np.asarray(y) for name, y in session.run(feed).items() if not is_cache(name)}
 
 
 def _precision(job: Job) -> str:

@@ -18,7 +18,7 @@ def model_of(graph: onnx.GraphProto) -> onnx.ModelProto:
 class Graph:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self._weights: list[onnx.TensorProto] = []
+        self.weights: list[onnx.TensorProto] = []
 
     def __call__(
         self, op: str, *inputs: str | Array, outputs: list[str] | None = None, **attributes: Any
@@ -32,8 +32,8 @@ class Graph:
         return outputs[0]
 
     def constant(self, value: Array) -> str:
-        name = f"weight{len(self._weights)}"
-        self._weights.append(numpy_helper.from_array(np.asarray(value), name))
+        name = f"weight{len(self.weights)}"
+        self.weights.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
     def save(
@@ -49,5 +49,5 @@ class Graph:
             for name, x in feed.items()
         ]
         ends = [helper.make_tensor_value_info(name, dtype, None) for name, dtype in outputs.items()]
-        model = model_of(helper.make_graph(self.nodes, path.stem, inputs, ends, self._weights))
+        model = model_of(helper.make_graph(self.nodes, path.stem, inputs, ends, self.weights))
         onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")

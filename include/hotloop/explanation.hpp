@@ -26,6 +26,9 @@ struct Explanation {
     /// that stays in a cache can take it past 1.
     std::string ceiling;
     double share_of_ceiling = 0;
+
+    std::string operands;  ///< The types that it multiplies, such as "uint8 x int8". Empty if none.
+    std::string float_reason;  ///< Why those are floats, if the model's are quantised.
   };
 
   struct Copy {

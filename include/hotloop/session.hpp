@@ -71,6 +71,9 @@ using Links = std::map<std::string, std::string>;
 /// The devices that a Session can use here: "cuda:N" for each usable GPU, and then "cpu".
 std::vector<std::string> available_devices();
 
+class State;
+struct StateOptions;
+
 /// Safe to share between threads.
 class Session {
  public:
@@ -120,6 +123,16 @@ class Session {
   /// memory. One of them may be an input too. A warm call of one GPU program allocates nothing.
   void run_into(const NamedTensors& feed, std::span<const Tensor> outputs);
 
+  /// As `run_data`, for a caller who will copy these outputs into these buffers. A cache whose
+  /// buffer is its own input may be updated in place, and its result is then that buffer.
+  NamedData run_sharing(const NamedData& feed, const NamedTensors& buffers,
+                        std::optional<Memory> results = {});
+
+  /// Inputs that carry on from call to call, such as a decoder's cache. See hotloop/state.hpp. The
+  /// session must outlive the state.
+  State state(const StateOptions& options);
+  State state();
+
   /// The results of each feed, in order. Feeds of equal shape run as one batch if the compiler can
   /// prove that rows do not affect each other. The first error ends the call.
   std::vector<NamedTensors> run_many(std::span<const NamedTensors> feeds);
@@ -151,10 +164,11 @@ class Session {
   Stats stats() const;
 
  private:
-  class State;
-  explicit Session(std::unique_ptr<State> state);
+  friend class State;
+  class Core;
+  explicit Session(std::unique_ptr<Core> core);
 
-  std::unique_ptr<State> state_;
+  std::unique_ptr<Core> core_;
 };
 
 }  // namespace hotloop

@@ -9,6 +9,7 @@ from hotloop._errors import DeviceError, Error, InputError, ModelError, Unsuppor
 from hotloop._gpu import pinned_empty, to_gpu
 from hotloop._reports import Explanation, Profile
 from hotloop._session import Metadata, Session, TensorInfo, available_devices, chain
+from hotloop._state import State
 
 __all__ = [
     "DeviceError",
@@ -20,6 +21,7 @@ __all__ = [
     "ModelError",
     "Profile",
     "Session",
+    "State",
     "TensorInfo",
     "UnsupportedError",
     "__version__",

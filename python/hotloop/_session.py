@@ -18,6 +18,7 @@ from hotloop._errors import InputError, ModelError
 from hotloop._feeds import in_lists
 from hotloop._gpu import view_if_on_gpu
 from hotloop._reports import Explanation, Profile, Progress, progress_line
+from hotloop._state import State, whole_number
 
 Precision = Literal["tf32", "fp32", "fp16"]  # In the order of the C++ enumeration.
 Model = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -196,16 +197,54 @@ class Session:
         If any input is a GPU tensor, the results are `GpuArray`s. `output_device`, "cpu" or "cuda",
         overrides that. Strings and dicts are always on the host.
         """
+        return self._call(self._native, feed, output_device)
+
+    def state(
+        self, links: Links | None = None, initial: Feed | None = None, capacity: int | None = None
+    ) -> State:
+        """Returns inputs that carry on from call to call, such as a decoder's cache.
+
+        Args:
+            links: For each of these inputs, the output that it takes in the next call. By default
+                each input "past..." takes the output "present..." that matches it after the first
+                ".", or else "_".
+            initial: First values. The default is zeros, with the growing axis empty and the other
+                free axes as the first feed implies.
+            capacity: The room to reserve along the growing axis, which is the one that the model
+                appends along. A state that outgrows it doubles.
+        """
+        if links is not None and not (
+            isinstance(links, Mapping)
+            and all(isinstance(n, str) for n in (*links, *links.values()))
+        ):
+            raise InputError(f"links is {links!r}; pass a dict from input names to output names")
+        native = _core.State(
+            self._native,
+            None if links is None else dict(links),
+            {} if initial is None else initial,
+            0 if capacity is None else whole_number("capacity", capacity),
+        )
+        return State(native, self._call)
+
+    def _call(
+        self, native: _core.Session | _core.State, feed: Feed, output_device: str | None
+    ) -> dict[str, Any]:
         if output_device not in (None, "cpu", "cuda") and output_device != self._gpu_name():
             raise InputError(
                 f'output_device is {output_device!r}; use "cpu", or "cuda" for the session\'s GPU'
             )
-        results = self._native.run(feed, None if output_device is None else output_device != "cpu")
+        results = native.run(feed, None if output_device is None else output_device != "cpu")
         return self._decode(results) if self._encoded_outputs else results
+
+    def _run_sharing(self, feed: Feed, buffers: Feed, to_gpu: bool) -> dict[str, Any]:
+        """A cache whose output's buffer is its own input may be updated there."""
+        return self._decode(self._native.run_sharing(feed, buffers, to_gpu))
 
     def _decode(self, results: dict[str, Any]) -> dict[str, Any]:
         return results | {
-            info.name: _decoded(info, results[info.name]) for info in self._encoded_outputs
+            info.name: _decoded(info, results[info.name])
+            for info in self._encoded_outputs
+            if info.name in results
         }
 
     def _gpu_name(self) -> str:

@@ -11,9 +11,11 @@
 #include "base/stopwatch.hpp"
 #include "cli/commands.hpp"
 #include "cli/feed.hpp"
+#include "cli/generation.hpp"
 #include "cli/terminal.hpp"
 #include "cli/text.hpp"
 #include "cli/warm_calls.hpp"
+#include "onnx/feed_lines.hpp"
 
 namespace hotloop::cli {
 namespace {
@@ -29,6 +31,7 @@ struct Report {
   std::optional<double> rival;  ///< The median on the other device.
   bool draws_sizes = false;
   int64_t compiles = 0;  ///< During the warm calls.
+  std::optional<Generation> generation;
 
   double quantile(double fraction) const { return quantile_of(warm.latencies, fraction); }
   double calls_a_second() const {
@@ -110,6 +113,8 @@ Report measure(Session& session, Session* rival, const Arguments& arguments) {
       median_phases(session, feed, std::clamp<size_t>(report.warm.latencies.size() / 5, 1, 200));
   report.device = session.device();
   report.device_reason = session.device_reason();
+  if (arguments.sweep.empty())
+    report.generation = time_generation(session, maker, report.first.sizes, arguments);
   if (rival != nullptr) {
     Status::show("timing " + arguments.rival);
     const Arguments plain{.seed = arguments.seed, .seconds = arguments.seconds};
@@ -165,6 +170,7 @@ Json data_of(const Report& report, const Arguments& arguments) {
       json["new_sizes"]["max_us"] = std::ranges::max(times) * 1e6;
     }
   }
+  if (report.generation) json["generation"] = report.generation->data();
   if (report.rival)
     json["compared"] = {{"device", arguments.rival}, {"p50_us", *report.rival * 1e6}};
   if (arguments.latencies) {
@@ -177,7 +183,7 @@ Json data_of(const Report& report, const Arguments& arguments) {
 void print_setting(const std::string& device, const std::string& reason, const NamedTensors& feed) {
   fmt::print("device      {}\n", device);
   if (!reason.empty()) fmt::print("because     {}\n", reason);
-  for (const auto& [name, tensor] : feed) fmt::print("input       {}\n", describe(name, tensor));
+  for (const std::string& line : onnx::feed_lines(feed)) fmt::print("input       {}\n", line);
 }
 
 std::string comparison(const Report& report, const Arguments& arguments) {
@@ -207,6 +213,7 @@ void print_report(const Report& report, const Arguments& arguments) {
   fmt::print("each call   kernels {}, graph launches {}, waits {}, allocations {}\n",
              report.call.kernels, report.call.graph_launches, report.call.host_waits,
              report.call.allocations);
+  if (report.generation) fmt::print("{}", report.generation->text());
   if (report.rival) fmt::print("compared    {}\n", comparison(report, arguments));
 }
 

@@ -32,6 +32,10 @@ struct Arguments {
   std::string sweep;  ///< "NAME=1,8,32".
   std::string rival;  ///< Another device to time.
 
+  // Of a decoder.
+  int64_t prompt_tokens = 64;
+  int64_t new_tokens = 64;
+
   std::optional<double> tolerance;
   bool clears = false;
 };

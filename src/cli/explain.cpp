@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "cli/commands.hpp"
 #include "cli/feed.hpp"
+#include "cli/generation.hpp"
 #include "cli/terminal.hpp"
 #include "cli/text.hpp"
 #include "cli/warm_calls.hpp"
@@ -14,8 +15,9 @@ namespace hotloop::cli {
 
 void explain(const Arguments& arguments) {
   Session session = open_session(arguments);
-  NamedTensors feed = call_with_made_up_inputs(session, arguments).feed;
-  if (arguments.resident) feed = moved_to_gpu(feed, session, arguments);
+  const FirstCall first = call_with_made_up_inputs(session, arguments);
+  const NamedTensors feed =
+      arguments.resident ? moved_to_gpu(first.feed, session, arguments) : first.feed;
   const Explanation explanation = [&] {
     const Status status("measuring");
     return session.explain(feed, arguments.seconds);
@@ -29,6 +31,10 @@ void explain(const Arguments& arguments) {
   const std::string text = explanation.text();
   const size_t verdict = text.find("\n\n");
   fmt::print("{}{}", styled(text.substr(0, verdict), Style::Bold), text.substr(verdict));
+  const InputMaker maker(session, arguments);
+  if (const auto generation = time_generation(session, maker, first.sizes, arguments)) {
+    fmt::print("\nThrough a state:\n{}", generation->text());
+  }
 }
 
 void profile(const Arguments& arguments) {

@@ -10,6 +10,7 @@
 #include "cli/terminal.hpp"
 #include "cli/text.hpp"
 #include "hotloop/gpu.hpp"
+#include "onnx/feed_lines.hpp"
 
 namespace hotloop::cli {
 namespace {
@@ -19,7 +20,7 @@ constexpr std::array<Guess, 7> kGuesses = {
 
 std::string describe_feed(const NamedTensors& feed) {
   std::string text;
-  for (const auto& [name, tensor] : feed) text += "\n  " + describe(name, tensor);
+  for (const std::string& line : onnx::feed_lines(feed)) text += "\n  " + line;
   return text;
 }
 

@@ -175,6 +175,16 @@ FreeAxes::Axis FreeAxes::declared_axis(const TensorInfo& input, size_t position)
   const int64_t usual = usual_size(input, position, !past_.empty());
   if (name.empty() || name == kAnyAxis) return named_axis(own_name(input, position), usual, input);
 
+  // A decoder's mask covers its cache and its new tokens, though its name may allow for only one.
+  const bool covers_past = !past_.empty() && name != past_ && position == 1 &&
+                           (input.name == "attention_mask" || mentions(name, {"total"}));
+  if (const auto tokens = shapes_.find("input_ids");
+      covers_past && tokens != shapes_.end() && !tokens->second.empty()) {
+    Axis sum = tokens->second.back();
+    sum.terms.push_back(named_axis(past_, 0, input).terms[0]);
+    return sum;
+  }
+
   // Exporters write such names as "past_sequence_length + 1".
   if (mentions(name, {"+"})) {
     Axis sum;
@@ -187,16 +197,21 @@ FreeAxes::Axis FreeAxes::declared_axis(const TensorInfo& input, size_t position)
     }
     return sum;
   }
-  // A decoder's mask covers its cache and its new tokens.
-  const bool covers_past = !past_.empty() && name != past_ && position == 1 &&
-                           (input.name == "attention_mask" || mentions(name, {"total"}));
-  if (const auto tokens = shapes_.find("input_ids");
-      covers_past && tokens != shapes_.end() && !tokens->second.empty()) {
-    Axis sum = tokens->second.back();
-    sum.terms.push_back(named_axis(past_, 0, input).terms[0]);
-    return sum;
-  }
+
   return named_axis(name, usual, input);
+}
+
+std::string FreeAxes::tokens_axis() const {
+  const auto tokens = shapes_.find("input_ids");
+  const bool is_free =
+      tokens != shapes_.end() && tokens->second.size() == 2 && tokens->second[1].terms.size() == 1;
+  return is_free ? tokens->second[1].terms[0] : "";
+}
+
+AxisSizes FreeAxes::at_step(AxisSizes sizes, int64_t past, int64_t tokens) const {
+  sizes[past_] = past;
+  sizes[tokens_axis()] = tokens;
+  return sizes;
 }
 
 AxisSizes FreeAxes::sizes_for(const Guess& guess) const {

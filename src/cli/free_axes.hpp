@@ -53,6 +53,12 @@ class FreeAxes {
   /// The length of a decoder's cache, or 0.
   int64_t past_length(const AxisSizes& sizes) const { return past_.empty() ? 0 : sizes.at(past_); }
 
+  /// Whether there are free axes for a cache's length, and for the count of new tokens.
+  bool is_decoder() const { return !past_.empty() && !tokens_axis().empty(); }
+
+  /// For a decoder: `sizes`, with so many tokens after so many cached ones.
+  AxisSizes at_step(AxisSizes sizes, int64_t past, int64_t tokens) const;
+
   /// The --dim and --shape options that choose these sizes for the axes called `names`.
   std::string options_for(const AxisSizes& sizes, const std::set<std::string>& names) const;
 
@@ -75,6 +81,7 @@ class FreeAxes {
   };
 
   static std::vector<Range> parse(std::string_view option, const std::string& value);
+  std::string tokens_axis() const;
   void add_given_shape(const TensorInfo& input, const std::vector<Range>& ranges);
   Axis declared_axis(const TensorInfo& input, size_t position);
   Axis named_axis(const std::string& name, int64_t usual, const TensorInfo& input);

@@ -33,10 +33,11 @@ InputMaker::InputMaker(const Session& session, const Arguments& arguments)
       axes_(inputs_, given_, arguments),
       seed_(arguments.seed) {}
 
-NamedTensors InputMaker::make(const AxisSizes& sizes) const {
+NamedTensors InputMaker::make(const AxisSizes& sizes, const Links& left_out) const {
   NamedTensors feed = given_;
   for (const TensorInfo& input : inputs_) {
-    if (axes_.is_made_up(input)) feed.emplace_back(input.name, made_up(input, sizes));
+    if (axes_.is_made_up(input) && !left_out.contains(input.name))
+      feed.emplace_back(input.name, made_up(input, sizes));
   }
   return feed;
 }
@@ -52,6 +53,7 @@ void InputMaker::prepare_for(const AxisSizes& sizes) {
 std::optional<double> InputMaker::usual_value(const TensorInfo& input,
                                               const AxisSizes& sizes) const {
   const bool is_vector = axes_.shape_of(input, sizes).size() <= 1;
+  if (input.name == "use_cache_branch") return axes_.past_length(sizes) > 0 ? 1 : 0;
   if (input.name == "sr" || mentions(input.name, {"sample_rate", "sampling_rate"})) return 16'000;
   if (!is_integer(input.dtype) || input.dtype == DType::UInt8) {
     const bool is_factor = is_vector && mentions(input.name, {"speed", "scale", "temperature"});

@@ -18,7 +18,7 @@ class InputMaker {
   const FreeAxes& axes() const { return axes_; }
 
   /// The inputs that files give, and the others at these sizes.
-  NamedTensors make(const AxisSizes& sizes) const;
+  NamedTensors make(const AxisSizes& sizes, const Links& left_out = {}) const;
 
   /// Draws the random elements for these sizes now. Later feeds, which must be no larger, borrow
   /// them.

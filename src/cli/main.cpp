@@ -86,6 +86,11 @@ void add_timing_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--seconds", arguments.seconds, "Spent on warm calls; default 1")
       ->check(CLI::Range(0.0, 3600.0));
   command.add_flag("--resident", arguments.resident, "Keep inputs and outputs in GPU memory");
+  command
+      .add_option("--prompt", arguments.prompt_tokens, "Tokens in a decoder's prompt; default 64")
+      ->check(CLI::Range(1, 1 << 20));
+  command.add_option("--tokens", arguments.new_tokens, "Tokens that follow it; default 64")
+      ->check(CLI::Range(1, 1 << 14));
   command.add_flag("--json", arguments.json, "Print the report as JSON");
 }
 

@@ -94,10 +94,9 @@ class CpuExecutable final : public Executable {
     Pool<Binding>::Lease bindings(
         bindings_, [&](const Binding& binding) { return binding.is_for(call.symbols); });
     if (bindings.held.empty()) {
-      const trace::Span span(trace::Phase::Bind);
-      bindings.held.emplace_back(BindContext{program_, call.symbols, shared_.threads, weights_},
-                                 planner_);
-      ++shared_.counters.binds;
+      bindings.held = bind(call.symbols);
+    } else {
+      new_sizes_in_a_row_ = 0;
     }
     Binding& binding = bindings.held.front();
 
@@ -113,6 +112,27 @@ class CpuExecutable final : public Executable {
     return use(binding, arena);
   }
 
+  /// Sizes that keep changing, as when a cache grows, will not come again. So then the latest
+  /// binding is moved on, which costs far less than a new one.
+  std::list<Binding> bind(std::span<const int64_t> symbols) {
+    const trace::Span span(trace::Phase::Bind);
+    const BindContext context{program_, symbols, shared_.threads, weights_};
+    std::list<Binding> made;
+    if (++new_sizes_in_a_row_ > kLongestCycle) {
+      Pool<Binding>::Lease latest(bindings_, [](const Binding&) { return true; });
+      made.swap(latest.held);
+    }
+    if (made.empty() || !made.front().move_on(context, planner_)) {
+      made.clear();
+      made.emplace_back(context, planner_);
+    }
+    ++shared_.counters.binds;
+    return made;
+  }
+
+  static constexpr int kLongestCycle = 32;
+
+  std::atomic<int> new_sizes_in_a_row_ = 0;
   Program program_;
   WeightsByView weights_;
   MemoryPlanner planner_;
@@ -126,7 +146,7 @@ class CpuBackend final : public Backend {
       : shared_{thread_count(options.threads), counters},
         target_{.grouped_conv = true,
                 .depthwise_conv = true,
-                .exact_products = true,
+
                 .parallelism = shared_.threads} {}
 
   const Target& target() const override { return target_; }
@@ -138,6 +158,17 @@ class CpuBackend final : public Backend {
   Tensor to_host(const Tensor& tensor) override {
     ensure(tensor.memory() == Memory::Host, "the CPU is given host tensors");
     return tensor;
+  }
+
+  Tensor zeros(DType dtype, std::vector<int64_t> shape) override {
+    Tensor tensor = Tensor::empty(dtype, std::move(shape));
+    std::fill_n(static_cast<char*>(tensor.data()), tensor.bytes(), 0);
+    ++shared_.counters.allocations;
+    return tensor;
+  }
+
+  void copy(std::span<const StridedCopy> copies) override {
+    std::ranges::for_each(copies, &StridedCopy::do_on_host);
   }
 
   void trim() override { shared_.arenas.clear(); }

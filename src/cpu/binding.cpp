@@ -6,6 +6,7 @@
 #include "base/interrupt.hpp"
 #include "base/overloaded.hpp"
 #include "ir/shape.hpp"
+#include "program/symbol_use.hpp"
 
 namespace hotloop::cpu {
 
@@ -15,6 +16,31 @@ Binding::Binding(const BindContext& context, const MemoryPlanner& planner)
       symbols_(key_),
       buffers_(context.product_buffer() + 1) {
   bind_all(program_.steps, context, 1);
+  plan_memory(planner);
+}
+
+bool Binding::move_on(const BindContext& context, const MemoryPlanner& planner) {
+  const auto is_loop = [](const Entry& entry) {
+    return std::holds_alternative<LoopStep>(entry.step->work);
+  };
+  if (std::ranges::any_of(entries_, is_loop)) return false;
+  std::vector<bool> has_changed(key_.size());
+  for (size_t id = 0; id < key_.size(); ++id) has_changed[id] = key_[id] != context.symbols[id];
+
+  for (Entry& entry : entries_) {
+    if (!entry.symbols) entry.symbols = symbols_in(*entry.step);
+    if (std::ranges::none_of(*entry.symbols, [&](size_t id) { return has_changed[id]; })) continue;
+    entry.bound = std::visit(Overloaded{[](const LoopStep&) { return BoundStep(); },
+                                        [&](const auto& work) { return bind_step(work, context); }},
+                             entry.step->work);
+  }
+  key_.assign(context.symbols.begin(), context.symbols.end());
+  symbols_ = key_;
+  plan_memory(planner);
+  return true;
+}
+
+void Binding::plan_memory(const MemoryPlanner& planner) {
   std::vector<size_t> workspaces;
   for (const Entry& entry : entries_) {
     workspaces.push_back(entry.bound.workspace_bytes);
@@ -28,21 +54,20 @@ void Binding::bind_all(const std::vector<Step>& steps, const BindContext& contex
   for (const Step& step : steps) {
     const size_t position = entries_.size();
     entries_.push_back({&step});
-    std::visit(
-        Overloaded{
-            [&](const LoopStep& loop) {
-              const int64_t trips = std::max<int64_t>(context(loop.trips), 0);
-              entries_[position].trips = trips;
-              symbols_.resize(std::max(symbols_.size(), loop.iteration + 1));
-              bind_all(loop.body, context, repeats * trips);
-            },
-            [](const AttentionStep&) { ensure(false, "attention is decomposed for the CPU"); },
-            [&](const auto& work) {
-              if (repeats > 0) entries_[position].bound = bind_step(work, context);
-              step_count_ += repeats;
-            },
-        },
-        step.work);
+    std::visit(Overloaded{
+                   [&](const LoopStep& loop) {
+                     const int64_t trips = std::max<int64_t>(context(loop.trips), 0);
+                     entries_[position].trips = trips;
+                     symbols_.resize(std::max(symbols_.size(), loop.iteration + 1));
+                     bind_all(loop.body, context, repeats * trips);
+                   },
+
+                   [&](const auto& work) {
+                     if (repeats > 0) entries_[position].bound = bind_step(work, context);
+                     step_count_ += repeats;
+                   },
+               },
+               step.work);
     entries_[position].end = entries_.size();
   }
 }

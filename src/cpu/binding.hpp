@@ -17,6 +17,10 @@ class Binding {
   Binding(const BindContext& context, const MemoryPlanner& planner);
 
   bool is_for(std::span<const int64_t> symbols) const;
+
+  /// Serves other sizes from now on, by binding again only the steps that they change. False, with
+  /// nothing done, if the program has a loop. After an exception it must not be used.
+  bool move_on(const BindContext& context, const MemoryPlanner& planner);
   size_t arena_bytes() const { return plan_.bytes + scratch_bytes_; }
 
   /// The steps that a run takes, with each iteration of a loop counted.
@@ -31,6 +35,7 @@ class Binding {
                           const Observer& observer = {});
 
  private:
+  void plan_memory(const MemoryPlanner& planner);
   void bind_all(const std::vector<Step>& steps, const BindContext& context, int64_t repeats);
   void run_range(size_t first, size_t end, Frame& frame, std::byte* arena,
                  const Observer& observer);
@@ -41,6 +46,8 @@ class Binding {
     BoundStep bound;
     size_t end = 0;  ///< The entry after this one and its body.
     int64_t trips = 0;
+    std::optional<std::vector<size_t>> symbols =
+        {};  ///< That the step mentions, once that is asked.
   };
 
   const Program& program_;

@@ -76,11 +76,24 @@ dnnl_exec_arg_t attach(int role, const memory& handle, const void* data) {
 
 }  // namespace
 
-void multiply(float* result, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
-              int64_t depth) {
+void multiply(float* result, int64_t pitch, const Matrix& a, const Matrix& b, int64_t rows,
+              int64_t columns, int64_t depth) {
   start_team();
   check(dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', rows, columns, depth, 1,
-                   a.data, a.pitch, b.data, b.pitch, 0, result, columns));
+                   a.data, a.pitch, b.data, b.pitch, 0, result, pitch));
+}
+
+void multiply(const ByteProduct& product) {
+  static const bool kHasVnni = [] {
+    const auto has = [](dnnl_cpu_isa_t set) { return (dnnl_get_effective_cpu_isa() & set) == set; };
+    return has(dnnl_cpu_isa_avx512_core_vnni);
+  }();
+  if (!kHasVnni) return multiply_widened(product);
+  const auto& [result, a, b, result_pitch, a_pitch, b_pitch, rows, columns, depth] = product;
+  start_team();
+  const int32_t no_offset = 0;
+  check(dnnl_gemm_u8s8s32('N', 'T', 'F', rows, columns, depth, 1, a, a_pitch, 0, b, b_pitch, 0, 0,
+                          result, result_pitch, &no_offset));
 }
 
 struct Convolution::State {

@@ -1,5 +1,5 @@
 // The two things that the back end asks of oneDNN, versions 2.6 and 3 alike: dense channels-last
-// convolutions, and matrix products. Everything is float32.
+// convolutions, and matrix products. Everything is float32, but for the product of bytes.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,7 @@
 
 #include "base/hash.hpp"
 #include "cpu/conv_shape.hpp"
+#include "cpu/quantized_loops.hpp"
 #include "hotloop/tensor.hpp"
 
 namespace hotloop::cpu {
@@ -20,9 +21,12 @@ struct Matrix {
   bool transposed;
 };
 
-/// `result` is dense [rows, columns], `a` is [rows, depth] and `b` is [depth, columns].
-void multiply(float* result, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
-              int64_t depth);
+/// `a` is [rows, depth] and `b` is [depth, columns]. The result's rows lie `pitch` apart.
+void multiply(float* result, int64_t pitch, const Matrix& a, const Matrix& b, int64_t rows,
+              int64_t columns, int64_t depth);
+
+/// Exact on every processor.
+void multiply(const ByteProduct& product);
 
 /// It is to be made and run under a ThreadLimit of `threads`. One thread at a time may call it.
 class Convolution {

@@ -64,6 +64,8 @@ class Preparer {
     for (Step& step : steps) {
       if (auto* loop = std::get_if<LoopStep>(&step.work)) {
         walk(loop->body);
+      } else if (!multiplies_floats(step)) {
+        for (const BufferId id : accesses_of(step).reads) ++readers_[id];
       } else if (auto* conv = std::get_if<ConvStep>(&step.work)) {
         turn_a_column(*conv);
         const ir::Shape sizes = {conv->filters, conv->taps[0], conv->taps[1],
@@ -75,10 +77,15 @@ class Preparer {
         const bool taken = take_matrix(*product);
         note_reads(product->epilogue,
                    {product->a.buffer, (taken ? product->a : product->b).buffer});
-      } else {
-        for (const BufferId id : accesses_of(step).reads) ++readers_[id];
       }
     }
+  }
+
+  static bool multiplies_floats(const Step& step) {
+    const auto* matmul = std::get_if<MatMulStep>(&step.work);
+    const bool is_plain =
+        matmul != nullptr ? !matmul->packing : std::holds_alternative<ConvStep>(step.work);
+    return is_plain && product_dtype(*kernel_of(step)) == DType::Float32;
   }
 
   void note_reads(const Kernel& epilogue, std::initializer_list<BufferId> operands) {

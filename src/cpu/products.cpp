@@ -1,4 +1,5 @@
-// MatMulStep and ConvStep: oneDNN makes the dense product, and the epilogue is a kernel over it.
+// MatMulStep and ConvStep on floats: oneDNN makes the dense product, and the epilogue is a kernel
+// over it.
 #include <algorithm>
 #include <cstring>
 #include <optional>
@@ -6,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "cpu/onednn.hpp"
+#include "cpu/product_step.hpp"
 #include "cpu/specialize.hpp"
 #include "cpu/steps.hpp"
 #include "cpu/threads.hpp"
@@ -16,18 +18,6 @@ namespace hotloop::cpu {
 namespace {
 
 using Sizes = std::vector<int64_t>;
-using Producer = std::function<void(const Frame&, float* product)>;
-
-int64_t count_of(std::span<const int64_t> sizes) {
-  int64_t count = 1;
-  for (const int64_t size : sizes) count *= std::max<int64_t>(size, 0);
-  return count;
-}
-
-int threads_for(double multiplications, const BindContext& context) {
-  constexpr double kWorthSharing = 200'000;
-  return multiplications < kWorthSharing ? 1 : context.threads;
-}
 
 /// A View for one set of sizes.
 struct Operand {
@@ -207,7 +197,7 @@ Producer multiply_each(const Operand& a, const Operand& b, const BindContext& co
     // With few items, oneDNN shares out each product.
     in_parallel(items, items >= threads ? threads : 1, [&](int, int64_t first, int64_t end) {
       for (int64_t item = first; item < end; ++item) {
-        multiply(product + item * rows * columns, left.at(first_left, item, false),
+        multiply(product + item * rows * columns, columns, left.at(first_left, item, false),
                  right.at(first_right, item, true), rows, columns, depth);
       }
     });
@@ -238,52 +228,11 @@ std::optional<View> take_bias(Kernel& epilogue, const BindContext& context) {
   return View{other.buffer, offset};
 }
 
-/// The store that the product can be made in, to be changed there by the epilogue.
-std::optional<Store> store_in_place(const Kernel& epilogue, const ir::Dim& position,
-                                    const BindContext& context) {
-  if (epilogue.stores.size() != 1) return std::nullopt;
-  Store store = epilogue.stores[0];
-  store.offset = specialize(store.offset - position, context.symbols);
-  const bool fits = context.program.buffers[store.buffer].dtype == DType::Float32;
-  return fits && !store.offset.is_indexed() ? std::optional(store) : std::nullopt;
-}
-
-/// `make_producer` is called only if there is something to multiply.
-BoundStep bind_product(Kernel epilogue, int64_t depth, const BindContext& context,
-                       const std::function<Producer(BoundStep&)>& make_producer) {
-  const size_t bytes = count_of(ir::evaluate(epilogue.outer, {context.symbols})) * sizeof(float);
-  if (bytes == 0) return {};
-  const ir::Dim position = ir::flatten_index(ir::axes_of(epilogue.outer), epilogue.outer);
-  const std::optional<Store> in_place = store_in_place(epilogue, position, context);
-  if (in_place && epilogue.instructions[in_place->value].kind == Instruction::Kind::Product) {
-    epilogue.stores.clear();
-  }
-  for (Instruction& instruction : epilogue.instructions) {
-    if (instruction.kind != Instruction::Kind::Product) continue;
-    instruction = {.kind = Instruction::Kind::Load,
-                   .dtype = DType::Float32,
-                   .index = position,
-                   .buffer = context.product_buffer()};
-  }
-
-  BoundStep bound = bind_step(epilogue, context);
-  const size_t place = bound.reserve(in_place ? 0 : bytes);
-  const Producer produce =
-      depth > 0 ? make_producer(bound)
-                : [bytes](const Frame&, float* product) { std::memset(product, 0, bytes); };
-  bound.run = [=, finish = std::move(bound.run)](const Frame& frame) {
-    float* product = in_place ? frame.at<float>(in_place->buffer, in_place->offset)
-                              : reinterpret_cast<float*>(frame.workspace + place);
-    produce(frame, product);
-    frame.buffers.back() = reinterpret_cast<std::byte*>(product);
-    finish(frame);
-  };
-  return bound;
-}
-
 }  // namespace
 
 BoundStep bind_step(const MatMulStep& step, const BindContext& context) {
+  if (step.packing) return bind_packed_matmul(step, context);
+  if (product_dtype(step.epilogue) == DType::Int32) return bind_byte_matmul(step, context);
   const int64_t depth = context(step.depth);
   const auto operand = [&](const View& view, const ir::Dim& length) {
     Sizes sizes = ir::evaluate(step.batch, {context.symbols});
@@ -309,6 +258,7 @@ BoundStep bind_step(const MatMulStep& step, const BindContext& context) {
 }
 
 BoundStep bind_step(const ConvStep& step, const BindContext& context) {
+  if (product_dtype(step.epilogue) == DType::Int32) return bind_byte_conv(step, context);
   const auto pair = [&](const std::array<ir::Dim, 2>& dims) {
     return ConvShape::Pair{context(dims[0]), context(dims[1])};
   };

@@ -50,6 +50,7 @@ struct BoundStep {
 BoundStep bind_step(const Kernel& kernel, const BindContext& context);
 BoundStep bind_step(const MatMulStep& step, const BindContext& context);
 BoundStep bind_step(const ConvStep& step, const BindContext& context);
+BoundStep bind_step(const AttentionStep& step, const BindContext& context);
 BoundStep bind_step(const PrefixStep& step, const BindContext& context);
 BoundStep bind_step(const SortStep& step, const BindContext& context);
 BoundStep bind_step(const ScatterStep& step, const BindContext& context);

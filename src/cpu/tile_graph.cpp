@@ -29,7 +29,8 @@ class Builder {
     // These come first, so that an operation may write its result straight to its store's place.
     std::vector<TileNode> stores;
     for (const Store& store : kernel.stores) {
-      stores.push_back(access(Kind::Store, store.buffer, store.offset, {}));
+      stores.push_back(store.gathered ? TileNode()
+                                      : access(Kind::Store, store.buffer, store.offset, {}));
     }
     Slots values;
     for (const Instruction& instruction : kernel.instructions) {
@@ -38,6 +39,9 @@ class Builder {
       values.push_back(translate(instruction, operands));
     }
     for (size_t i = 0; i < stores.size(); ++i) {
+      if (const Store& store = kernel.stores[i]; store.gathered) {
+        stores[i] = access(Kind::Store, store.buffer, store.offset, {values[*store.gathered]});
+      }
       const Slot value = expand(values[kernel.stores[i].value], stores[i].op.spread);
       stores[i].op.indexed_copy = ir::scattering_copy(nodes[value].op.bytes);
       add(std::move(stores[i]), nodes[value].dtype, {value});

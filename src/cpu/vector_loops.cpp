@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/dtype.hpp"
 #include "cpu/float_math.hpp"
+#include "cpu/widest.hpp"
 #include "ir/scalar_types.hpp"
 
 namespace hotloop::cpu {
@@ -11,42 +13,6 @@ namespace {
 
 using ir::MapLoop;
 using ir::ScalarOp;
-
-// Each wrapper has `loop` inlined into it, and so compiled for its instruction set.
-
-template <auto loop, class... Arguments>
-[[gnu::flatten]] void for_baseline(Arguments... arguments) {
-  loop(arguments...);
-}
-
-#ifdef __x86_64__
-template <auto loop, class... Arguments>
-[[gnu::flatten, gnu::target("avx2,fma")]] void for_avx2(Arguments... arguments) {
-  loop(arguments...);
-}
-
-template <auto loop, class... Arguments>
-[[gnu::flatten, gnu::target("avx2,fma,avx512f,avx512vl,avx512bw,avx512dq")]] void for_avx512(
-    Arguments... arguments) {
-  loop(arguments...);
-}
-
-bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
-
-bool has_avx512() {
-  return has_avx2() && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512dq");
-}
-#endif
-
-template <auto loop>
-decltype(loop) widest() {
-#ifdef __x86_64__
-  if (has_avx512()) return for_avx512<loop>;
-  if (has_avx2()) return for_avx2<loop>;
-#endif
-  return for_baseline<loop>;
-}
 
 /// The loop of `function`, if `singles` is one of `offered`.
 template <auto function, unsigned... offered>
@@ -90,6 +56,16 @@ MapLoop int64_loop(ScalarOp op, unsigned singles) {
   }
 }
 
+/// What zero points need.
+MapLoop int32_loop(ScalarOp op, unsigned singles) {
+  switch (op) {
+    case ScalarOp::Add: return loop_of<&scalar::add<int32_t>, 0, 2>(singles);
+    case ScalarOp::Subtract: return loop_of<&scalar::subtract<int32_t>, 0, 2>(singles);
+    case ScalarOp::Multiply: return loop_of<&scalar::multiply<int32_t>, 0, 2>(singles);
+    default: return nullptr;
+  }
+}
+
 /// As scalar::cast, which has too many cases to vectorise. Quantisation needs only the first.
 template <class To>
 void floats_to_integers(void* result, const void* source, const void* b, const void* c,
@@ -113,6 +89,11 @@ MapLoop cast_loop(DType to, DType from, unsigned singles) {
     return loop_of<&scalar::cast<float, int32_t>, 0>(0);
   if (to == DType::Int32 && from == DType::UInt8)
     return loop_of<&scalar::cast<int32_t, uint8_t>, 0>(0);
+  if (to == DType::Float32 && from == DType::Int8)
+    return loop_of<&scalar::cast<float, int8_t>, 0>(0);
+  if (to == DType::Float32 && from == DType::Float16)
+    return loop_of<&scalar::cast<float, scalar::Half>, 0>(0);
+  if (is_byte(to) && from == DType::Int32) return loop_of<&scalar::cast<uint8_t, int32_t>, 0>(0);
   if (from != DType::Float32) return nullptr;
   if (to == DType::Int32) return widest<&floats_to_integers<int32_t>>();
   if (to == DType::Int8) return widest<&floats_to_integers<int8_t>>();
@@ -162,6 +143,8 @@ MapLoop vector_map_loop(ScalarOp op, DType result, DType operand, unsigned singl
     loop = cast_loop(result, operand, singles);
   } else if (operand == DType::Float32) {
     loop = float_loop(op, singles);
+  } else if (operand == DType::Int32) {
+    loop = int32_loop(op, singles);
   } else if (operand == DType::Int64) {
     loop = int64_loop(op, singles);
   }

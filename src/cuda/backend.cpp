@@ -52,7 +52,9 @@ class CudaExecutable final : public Executable {
   }
 
  private:
-  Binding& binding_for(const Call& call, ExecutionContext& context) {
+  Binding& binding_for(Call call, ExecutionContext& context) {
+    const std::optional<std::vector<int64_t>> bounds = program_.at_bounds(call.symbols);
+    if (bounds) call.symbols = *bounds;
     BindingCache::Key& key = context.bindings().spare_key;
     write_key(call, key);
     if (Binding* binding = context.bindings().find(key)) return *binding;
@@ -77,6 +79,11 @@ class CudaExecutable final : public Executable {
     for (size_t output = 0; output < program_.program().outputs.size(); ++output) {
       key.kind.push_back(static_cast<int64_t>(placement_of(call, output)));
     }
+    for (const size_t input : call.lasting_inputs) {
+      key.kind.insert(key.kind.end(),
+                      {static_cast<int64_t>(input),
+                       static_cast<int64_t>(address_of(call.inputs[input].data()))});
+    }
     key.symbols.assign(call.symbols.begin(), call.symbols.end());
   }
 
@@ -91,14 +98,19 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(Device& device, const Options& options, Counters& counters)
       : runtime_{device, counters, options},
-        target_{.precision = options.precision,
-                .half_operands = true,
-                .grouped_conv = false,
-                .attention = true,
-                .operand_alignment = 16,
-                .weight_alignment = 128,
-                .folds_taps = true,
-                .parallelism = int64_t{runtime_.capabilities.resident_threads()}} {}
+        target_{
+            .precision = options.precision,
+            .half_operands = true,
+            .grouped_conv = false,
+            .signed_bytes = true,
+            .float8_operands = runtime_.capabilities.float8 && options.precision != Precision::FP32,
+            .most_packed_rows = 16,
+            .prologue_bytes = 32 << 10,
+            .fuses_attention = true,
+            .operand_alignment = 16,
+            .weight_alignment = 128,
+            .folds_taps = true,
+            .parallelism = int64_t{runtime_.capabilities.resident_threads()}} {}
 
   const Target& target() const override { return target_; }
 
@@ -119,6 +131,25 @@ class CudaBackend final : public Backend {
     context->wait();
     runtime_.counters.bytes_out += static_cast<int64_t>(copy.bytes());
     return copy;
+  }
+
+  Tensor zeros(DType dtype, std::vector<int64_t> shape) override {
+    const ContextScope scope(runtime_.device.context());
+    Tensor tensor =
+        runtime_.device.new_result(dtype, std::move(shape), Memory::Device, runtime_.counters);
+    if (tensor.bytes() == 0) return tensor;
+    const ContextPool::Lease context = runtime_.contexts.take();
+    driver().cuMemsetD8Async(address_of(tensor.data()), 0, tensor.bytes(), context->stream());
+    context->wait();
+    return tensor;
+  }
+
+  void copy(std::span<const StridedCopy> copies) override {
+    if (copies.empty()) return;
+    const ContextScope scope(runtime_.device.context());
+    const ContextPool::Lease context = runtime_.contexts.take();
+    for (const StridedCopy& each : copies) context->send(each);
+    context->wait();
   }
 
   void trim() override {

@@ -148,10 +148,11 @@ Value arg_sort(const Value& x, int64_t axis, bool descending);
 Value scatter(const Value& base, const Value& positions, const Value& updates,
               std::optional<ScalarOp> combine = {});
 
-/// As numpy.matmul. Half operands give float32, so that a bias is added before rounding.
+/// As numpy.matmul, with the types of MatMul. Halves give float32, so that a bias is added before
+/// rounding.
 Value matmul(const Value& a, const Value& b);
 
-/// The window's taps are the weights' trailing axes. Half operands give float32.
+/// The window's taps are the weights' trailing axes. The types are as for MatMul.
 Value conv(const Value& image, const Value& weights, const Window& window, int64_t groups);
 
 // Loops with a trip count that binding can work out, and shapes that do not change.

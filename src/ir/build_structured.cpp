@@ -19,6 +19,8 @@ Value combinable(ScalarOp combine, const Value& x) {
 }
 
 DType product_dtype(const Value& a, const Value& b) {
+  if (is_byte(a.dtype()) && b.dtype() == DType::Int8) return DType::Int32;
+  if (a.dtype() == DType::Float8E4M3FN && b.dtype() == a.dtype()) return DType::Float32;
   if (a.dtype() != b.dtype() || !(is_float(a.dtype()) || is_integer(a.dtype()))) {
     fail<ModelError>("{} cannot be multiplied by {}", name_of(a.dtype()), name_of(b.dtype()));
   }

@@ -9,6 +9,7 @@
 #include "base/interrupt.hpp"
 #include "base/overloaded.hpp"
 #include "ir/array_loops.hpp"
+#include "ir/composites.hpp"
 #include "ir/evaluate_parts.hpp"
 #include "ir/scalar_loops.hpp"
 #include "ir/shape.hpp"
@@ -61,6 +62,18 @@ void reduce_axes(const Reduce& reduce, const Tensor& source, const Tensor& resul
   const Tensor rows = Tensor::empty(source.dtype(), {result.count(), length});
   strided_copy(rows.data(), source.data(), bytes, reduced_last);
   reduce_loop(reduce.combine, result.dtype())(result.data(), rows.data(), result.count(), length);
+}
+
+bool is_composite(const Primitive& primitive) {
+  return std::holds_alternative<PackedMatMul>(primitive) ||
+         std::holds_alternative<Append>(primitive);
+}
+
+Tensor by_decomposition(const Node& node, Tensors operands, std::span<const int64_t> shape) {
+  Values known;
+  for (const Tensor& operand : operands) known.push_back(constant(operand));
+  const Type type{node.results[0].dtype, shape_of(shape)};
+  return evaluate(Values{decomposed(make_node(node.primitive, known, {type}))})[0];
 }
 
 class Evaluator {
@@ -168,6 +181,7 @@ class Evaluator {
     if (const auto* reindex = std::get_if<Reindex>(&node.primitive)) {
       return plain::reindex(*reindex, operands, symbols_, std::move(shape));
     }
+    if (is_composite(node.primitive)) return by_decomposition(node, operands, shape);
     Tensor result = Tensor::empty(node.results[0].dtype, std::move(shape));
     fill(node.primitive, operands, result);
     return result;
@@ -222,6 +236,11 @@ void plain::convert(const Tensor& source, const Tensor& target) {
 Tensor plain::converted(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
   Tensor result = Tensor::empty(dtype, tensor.shape());
+  if (tensor.dtype() == DType::Float8E4M3FN && dtype == DType::Float64) {
+    std::ranges::transform(tensor.elements<const uint8_t>(), result.elements<double>().begin(),
+                           float8_value);
+    return result;
+  }
   convert(tensor, result);
   return result;
 }

@@ -122,19 +122,23 @@ void attention(const Attention& attention, std::span<const Tensor> operands, con
 
   const Tensor sums = Tensor::empty(DType::Float64, result.shape());
   std::ranges::fill(sums.elements<double>(), 0);
-  std::vector<double> weights(key_rows);
+  std::vector<double> weights;
   for (int64_t row = 0; row < result.count() / width; ++row) {
     const int64_t first_key = row / query_rows * key_rows;
+    const auto all = static_cast<double>(key_rows);
+    weights.resize(static_cast<size_t>(
+        attention.has_ends ? std::clamp(*at(wide.size() - 1, row), 0.0, all) : all));
     double highest = -HUGE_VAL;
-    for (int64_t key = 0; key < key_rows; ++key) {
+    for (int64_t key = 0; key < std::ssize(weights); ++key) {
       const double* query = at(0, row);
       const double dot = std::inner_product(query, query + depth, at(1, first_key + key), 0.0);
-      weights[key] = attention.scale * dot + (wide.size() > 3 ? at(3, row)[key] : 0);
+      weights[key] = attention.scale * dot + (attention.has_bias ? at(3, row)[key] : 0);
       highest = std::max(highest, weights[key]);
     }
     double total = 0;
     for (double& weight : weights) total += weight = std::exp(weight - highest);
-    for (int64_t key = 0; key < key_rows; ++key) {
+    if (weights.empty()) std::fill_n(&sums.elements<double>()[row * width], width, NAN);
+    for (int64_t key = 0; key < std::ssize(weights); ++key) {
       add_scaled(&sums.elements<double>()[row * width], weights[key] / total,
                  at(2, first_key + key), width);
     }

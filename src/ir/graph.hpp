@@ -23,6 +23,8 @@ struct Input {
 
 struct Constant {
   Tensor tensor;
+  /// What is computed from it is computed in each call, because folding would make it larger.
+  bool stays_packed = false;
 };
 
 /// Each element is `value`, an expression over the result's axes. The dtype is int64.
@@ -69,12 +71,32 @@ struct Scatter {
   std::optional<ScalarOp> combine;
 };
 
-/// [batch..., rows, depth] times [batch..., depth, columns]. Half operands give float32.
+/// Operands: base, rows, starts. The result is the base with the rows written along `axis`, each
+/// from its start on. The starts are int64, have the rows' shape, are the same all along `axis`,
+/// and keep the rows in range. Where the result is longer than the base, zeros extend it.
+struct Append {
+  size_t axis;
+  bool wraps = false;   ///< Rows that pass the end go on at position 0.
+  bool clears = false;  ///< What follows the rows becomes zero.
+  /// The base is an Input, and the result takes its memory. Such a node is not cleared, and as an
+  /// output of a graph it is written there and nowhere else.
+  bool in_place = false;
+};
+
+/// [batch..., rows, depth] times [batch..., depth, columns]. Half and float8 operands give float32.
+/// Bytes of either sign times int8 give int32.
 struct MatMul {};
 
+/// A product with weights that are packed into bytes, which gives float32. Operands: [rows, depth]
+/// floats, and then the codes, scales and any zero points of PackedWeights.
+struct PackedMatMul {
+  int64_t bits;
+  int64_t block;
+};
+
 /// An image [batch, channels, sizes...] and weights [filters, channels / groups, taps...]. Zeros
-/// pad the image: `pads` before each axis, and after it as many as the result's size needs. Half
-/// operands give float32.
+/// pad the image: `pads` before each axis, and after it as many as the result's size needs. The
+/// types are as for MatMul.
 struct Conv {
   std::vector<int64_t> strides;
   std::vector<int64_t> dilations;
@@ -82,10 +104,13 @@ struct Conv {
   int64_t groups = 1;
 };
 
-/// softmax(scale * queries keys' + bias) values, over [batch..., rows, width] operands and an
-/// optional bias [batch..., query rows, key rows].
+/// softmax(scale * queries keys' + bias) values, over [batch..., rows, width] operands. The bias
+/// [batch..., query rows, key rows] and the int64 ends [batch..., query rows, 1] follow, if it has
+/// them. A query sees the keys before its end. Keys and values that no query sees are not read.
 struct Attention {
   double scale;
+  bool has_bias = false;
+  bool has_ends = false;
 };
 
 /// A loop's state at the start of an iteration. Its operand is the state before the first.
@@ -105,8 +130,9 @@ struct Loop {
   size_t id() const { return iteration.as_atom()->id; }
 };
 
-using Primitive = std::variant<Input, Constant, Iota, Map, Reindex, Concat, Reduce, Prefix, ArgSort,
-                               Scatter, MatMul, Conv, Attention, Carried, Loop>;
+using Primitive =
+    std::variant<Input, Constant, Iota, Map, Reindex, Concat, Reduce, Prefix, ArgSort, Scatter,
+                 Append, MatMul, PackedMatMul, Conv, Attention, Carried, Loop>;
 
 struct Type {
   DType dtype;
@@ -191,9 +217,16 @@ struct OriginScope : ScopedValue<Origin> {
   explicit OriginScope(Origin origin);
 };
 
+/// A size that changes from call to call, and never passes another size that seldom does.
+struct Bound {
+  size_t symbol;
+  Dim capacity;
+};
+
 struct Graph {
   std::vector<Type> inputs;
   Values outputs;
+  std::vector<Bound> bounds = {};  ///< Passes need not hand them on.
 };
 
 /// The first result of every node that `outputs` reach, operands before users.

@@ -1,6 +1,7 @@
 #include "ir/match.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/dtype.hpp"
 
@@ -45,9 +46,44 @@ std::optional<double> uniform_real(const Value& x) {
   return value->to_double();
 }
 
-std::optional<DType> operand_dtype(DType dtype, bool half_operands) {
-  if (is_half(dtype)) return half_operands ? dtype : DType::Float32;
-  return dtype == DType::Float32 ? std::optional(dtype) : std::nullopt;
+bool is_known(const Value& x) {
+  // The search stops at the first sign of data, which for an activation comes at once.
+  std::unordered_set<const Node*> seen;
+  for (Values pending = {x}; !pending.empty();) {
+    const Value next = pending.back();
+    pending.pop_back();
+    if (!seen.insert(&next.node()).second) continue;
+    const Node& node = next.node();
+    bool fixed = node.loops.empty() && is_constant(next.shape()) &&
+                 (next.as<Constant>() || next.as<Iota>() || next.as<Map>() || next.as<Reindex>() ||
+                  next.as<Concat>());
+    map_dims(node.primitive, [&](const Dim& dim) {
+      fixed = fixed && !dim.mentions(AtomKind::Symbol);
+      return dim;
+    });
+    if (!fixed) return false;
+    pending.insert(pending.end(), node.operands.begin(), node.operands.end());
+  }
+  return true;
+}
+
+std::vector<size_t> repeated_axes(const Value& x, size_t end) {
+  std::vector<size_t> axes;
+  for (size_t axis = 0; axis < end; ++axis) {
+    if (is_invariant(x, axis) && !x.shape()[axis].is(1)) axes.push_back(axis);
+  }
+  return axes;
+}
+
+Value summable(const Value& x) { return is_byte(x.dtype()) ? cast(x, DType::Int32) : widened(x); }
+
+std::optional<DType> operand_dtype(const Value& a, const Value& b, const Target& target) {
+  const DType dtype = a.dtype();
+  if (is_half(dtype)) return target.half_operands ? dtype : DType::Float32;
+  const bool takes_bytes =
+      b.dtype() == DType::Int8 && (dtype == DType::UInt8 || target.signed_bytes);
+  if (takes_bytes || dtype == DType::Float32 || dtype == DType::Float8E4M3FN) return dtype;
+  return std::nullopt;
 }
 
 }  // namespace hotloop::ir

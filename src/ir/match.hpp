@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ir/build.hpp"
+#include "ir/target.hpp"
 
 namespace hotloop::ir {
 
@@ -33,7 +34,16 @@ Value as_map(const Value& x);
 /// The value of every element, if `x` is a uniform float32 or float64.
 std::optional<double> uniform_real(const Value& x);
 
-/// The type in which the target multiplies matrices of `dtype`, if it has a step for that.
-std::optional<DType> operand_dtype(DType dtype, bool half_operands);
+/// Whether `x` can be evaluated now: it follows from constants, and mentions no symbol.
+bool is_known(const Value& x);
+
+/// The axes before `end` that are longer than 1, and along which `x` is invariant.
+std::vector<size_t> repeated_axes(const Value& x, size_t end);
+
+/// `x` in the type that its products are summed in.
+Value summable(const Value& x);
+
+/// The type that `a` takes in a step that multiplies it by `b`, if the target has such a step.
+std::optional<DType> operand_dtype(const Value& a, const Value& b, const Target& target);
 
 }  // namespace hotloop::ir

@@ -13,7 +13,9 @@ std::string str(const Primitive& primitive) {
   return std::visit(
       Overloaded{
           [](const Input& input) { return fmt::format("input {}", input.index); },
-          [](const Constant&) { return std::string("constant"); },
+          [](const Constant& fixed) {
+            return std::string(fixed.stays_packed ? "packed constant" : "constant");
+          },
           [](const Iota& iota) { return "iota " + iota.value.str(); },
           [&](const Map& map) { return std::string(name(map.op)); },
           [](const Reindex& view) { return "reindex " + str(view.coordinates); },
@@ -29,13 +31,24 @@ std::string str(const Primitive& primitive) {
           [&](const Scatter& scatter) {
             return fmt::format("scatter {}", scatter.combine ? name(*scatter.combine) : "put");
           },
+          [](const Append& append) {
+            return fmt::format("append {}{}{}{}", append.axis, append.wraps ? " wraps" : "",
+                               append.clears ? " clears" : "", append.in_place ? " in place" : "");
+          },
           [](const MatMul&) { return std::string("matmul"); },
+          [](const PackedMatMul& packed) {
+            return fmt::format("packed_matmul bits={} block={}", packed.bits, packed.block);
+          },
           [](const Conv& conv) {
             return fmt::format("conv strides={} dilations={} pads={} groups={}",
                                str(shape_of(conv.strides)), str(shape_of(conv.dilations)),
                                str(conv.pads), conv.groups);
           },
-          [](const Attention& attention) { return fmt::format("attention {}", attention.scale); },
+          [](const Attention& attention) {
+            return fmt::format("attention {}{}{}", attention.scale,
+                               attention.has_bias ? " bias" : "",
+                               attention.has_ends ? " ends" : "");
+          },
           [](const Carried& state) {
             return fmt::format("carried t{} {}", state.loop, state.index);
           },

@@ -167,6 +167,9 @@ class Proof {
             [&](const Prefix&) { return across(x.rank() - 1); },
             [&](const ArgSort&) { return across(x.rank() - 1); },
             [&](const MatMul&) { return !counts_rows(operands[0].size(-1)) && inherit(x); },
+            [&](const PackedMatMul&) { return rows->axis == 0 && inherit(x); },
+            [&](const Attention&) { return rows->axis + 2 < x.rank() && inherit(x); },
+            [&](const Append& append) { return across(append.axis); },
             [&](const Conv& conv) {
               return rows->axis == 0 && !grows(operands[1].shape()) && !grows(conv.pads) &&
                      inherit(x);

@@ -95,6 +95,11 @@ inline To cast(From x) {
     if (x < From(0x1p63)) return static_cast<To>(static_cast<long long>(x));
     if (kSigned<To>) return static_cast<To>(~0ULL >> 1);
     return static_cast<To>(x < From(0x1p64) ? static_cast<Wrapping>(x) : ~0ULL);
+#ifdef __CUDACC_RTC__
+  } else if constexpr (kSame<To, float> && sizeof(From) == 1 && !kSame<From, bool>) {
+    // A GPU converts bytes at an eighth of the rate at which it adds.
+    return bitcast<float>(0x4b400000 + x) - 0x1.8p23F;
+#endif
   } else {
     return static_cast<To>(x);
   }

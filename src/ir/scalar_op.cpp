@@ -1,6 +1,7 @@
 #include "ir/scalar_op.hpp"
 
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -55,6 +56,15 @@ double Scalar::to_double() const {
     std::memcpy(&element, &bits, sizeof(T));
     return scalar::cast<double>(element);
   });
+}
+
+double float8_value(uint8_t code) {
+  const int exponent = code >> 3 & 15;
+  const int mantissa = code & 7;
+  if (exponent == 15 && mantissa == 7) return NAN;
+  const double size =
+      exponent == 0 ? std::ldexp(mantissa, -9) : std::ldexp(8 + mantissa, exponent - 10);
+  return code < 0x80 ? size : -size;
 }
 
 Scalar identity_of(ScalarOp combine, DType dtype) {

@@ -99,6 +99,9 @@ struct Scalar {
   double to_double() const;
 };
 
+/// The number that a code of float8_e4m3fn stands for.
+double float8_value(uint8_t code);
+
 /// What a reduction with Add, Multiply, Min or Max starts from.
 Scalar identity_of(ScalarOp combine, DType dtype);
 

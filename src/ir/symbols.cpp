@@ -60,9 +60,9 @@ Dim SymbolTable::add(SymbolSource source, Atom atom) {
   return Dim::of(std::move(atom));
 }
 
-Dim SymbolTable::size(size_t input, size_t axis, int64_t hint) {
+Dim SymbolTable::size(size_t input, size_t axis, int64_t hint, SymbolSource::Kind kind) {
   const Dim size =
-      add({SymbolSource::Kind::Size, input, axis},
+      add({kind, input, axis},
           {.kind = AtomKind::Symbol, .hint = hint, .lowest = 1, .highest = kLargestSize});
   record({Guard::Relation::Equal, size, 0, hint == 0});
   return hint == 0 ? 0 : size;

@@ -11,7 +11,12 @@ namespace hotloop::ir {
 
 /// Where a call finds a symbol's value.
 struct SymbolSource {
-  enum class Kind : uint8_t { Size, Element, Iteration };
+  enum class Kind : uint8_t {
+    Size,
+    Length,  ///< The part of an axis that is in use, where an input has room to grow.
+    Element,
+    Iteration,
+  };
   Kind kind;
   size_t input = 0;
   size_t position = 0;  ///< The axis, or the element's row-major position.
@@ -36,7 +41,8 @@ class SymbolTable {
 
   /// The size of an input's axis. Empty axes get programs of their own, so that every other
   /// program may rely on sizes of at least 1.
-  Dim size(size_t input, size_t axis, int64_t hint);
+  Dim size(size_t input, size_t axis, int64_t hint,
+           SymbolSource::Kind kind = SymbolSource::Kind::Size);
 
   /// An element of an input that decides a shape or a branch.
   Dim element(size_t input, size_t position, int64_t hint);

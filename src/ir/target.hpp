@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "hotloop/options.hpp"
+#include "hotloop/tensor.hpp"
 
 namespace hotloop {
 
@@ -19,11 +20,20 @@ struct Target {
   /// So may one with a group for each channel. Otherwise it is a reduction over its taps.
   bool depthwise_conv = false;
 
-  /// float32 products are plain sums, and so exact for whole numbers that stay below 2^24.
-  bool exact_products = false;
+  /// The first operand of a product of bytes may be int8. Otherwise it must be uint8.
+  bool signed_bytes = false;
 
-  /// AttentionStep exists.
-  bool attention = false;
+  /// Matmul and convolution take operands of float8_e4m3fn.
+  bool float8_operands = false;
+
+  /// The most rows of a MatMulStep with packed weights. For more, the weights are first unpacked.
+  int64_t most_packed_rows = INT64_MAX;
+
+  /// A MatMulStep of very few rows may have a prologue, if its first operand is at most this large.
+  int64_t prologue_bytes = 0;
+
+  /// Attention that a model spells out is faster as one AttentionStep.
+  bool fuses_attention = false;
 
   /// Matmul and convolution operands start, and have their other strides, at multiples of this
   /// many bytes.
@@ -37,6 +47,12 @@ struct Target {
 
   /// Long reductions are split until there are about this many independent parts.
   int64_t parallelism = 1;
+
+  /// The type in which a step reads a product's operand of `dtype`.
+  DType stored_operand(DType dtype) const {
+    const bool halves = precision == Precision::FP16 && half_operands && dtype == DType::Float32;
+    return halves ? DType::Float16 : dtype;
+  }
 };
 
 }  // namespace hotloop

@@ -95,6 +95,23 @@ class NodeRules {
             "a matmul's operands have its batch, and one depth");
   }
 
+  void operator()(const PackedMatMul& packed) const {
+    require(operands_.size() >= 3 && x_.rank() == 2, "a packed matmul has codes and scales");
+    const int64_t depth = operands_[0].size(1).hint();
+    const int64_t columns = x_.size(1).hint();
+    require(sizes_of(operands_[1]) == Sizes{columns, depth * packed.bits / 8} &&
+                sizes_of(operands_[2]) == Sizes{columns, depth / packed.block},
+            "packed weights have a code for each place in the depth, and a scale for each block");
+  }
+
+  void operator()(const Append& append) const {
+    require(operands_.size() == 3 && sizes_of(operands_[1]) == sizes_of(operands_[2]),
+            "an append has a start for each element of its rows");
+    require(!append.in_place ||
+                (operands_[0].as<Input>() != nullptr && are_alike(operands_[0].type(), x_.type())),
+            "what is updated in place is an input, and keeps its type");
+  }
+
   void operator()(const Conv& conv) const {
     require(operands_.size() == 2 && operands_[0].rank() == x_.rank() &&
                 operands_[1].rank() == x_.rank() && conv.pads.size() + 2 == x_.rank(),
@@ -104,8 +121,10 @@ class NodeRules {
             "a convolution's weights fit its channels and its filters");
   }
 
-  void operator()(const Attention& /*attention*/) const {
-    require(operands_.size() >= 3 && operands_[0].size(-1).hint() == operands_[1].size(-1).hint() &&
+  void operator()(const Attention& attention) const {
+    const size_t masks = (attention.has_bias ? 1 : 0) + (attention.has_ends ? 1 : 0);
+    require(operands_.size() == 3 + masks &&
+                operands_[0].size(-1).hint() == operands_[1].size(-1).hint() &&
                 operands_[1].size(-2).hint() == operands_[2].size(-2).hint(),
             "keys are as wide as the queries, and as many as the values");
   }

@@ -33,6 +33,8 @@ namespace {
 
 constexpr std::align_val_t kAlignment{64};
 
+struct ArenaSettings {};
+
 /// Later versions of OrtAllocator have more members, which are null when they are not offered.
 struct PaddedAllocator {
   Allocator allocator;
@@ -131,6 +133,11 @@ Entries memory_entries() {
          }
          return PoolAllocator::of(info);
        })},
+      // hotloop plans its own memory, so an arena's settings mean nothing to it.
+      {"CreateArenaCfg", entry([](size_t, int, int, int) { return new ArenaSettings; })},
+      {"CreateArenaCfgV2",
+       entry([](const char* const*, const size_t*, size_t) { return new ArenaSettings; })},
+      {"ReleaseArenaCfg", release<ArenaSettings>()},
       {"AllocatorAlloc",
        entry([](Allocator& allocator, size_t bytes) { return allocator.allocate(bytes); })},
       {"AllocatorFree",

@@ -256,13 +256,28 @@ Entries option_entries() {
                            run_option_entries, pair_entries}) {
     entries.merge(group());
   }
-  for (const Text needless :
-       {"EnableTelemetryEvents", "DisableTelemetryEvents", "SetLanguageProjection",
-        "SetGlobalInterOpNumThreads", "SetGlobalSpinControl", "SetGlobalDenormalAsZero",
-        "SetGlobalIntraOpThreadAffinity", "SetSessionExecutionMode", "SetInterOpNumThreads",
-        "SetSessionGraphOptimizationLevel", "SetDeterministicCompute", "EnableMemPattern",
-        "DisableMemPattern", "EnableCpuMemArena", "DisableCpuMemArena", "SetSessionLogId",
-        "SetSessionLogVerbosityLevel", "SetSessionLogSeverityLevel", "AddFreeDimensionOverride"}) {
+  for (const Text needless : {"EnableTelemetryEvents",
+                              "DisableTelemetryEvents",
+                              "SetLanguageProjection",
+                              "SetGlobalInterOpNumThreads",
+                              "SetGlobalSpinControl",
+                              "SetGlobalDenormalAsZero",
+                              "SetGlobalIntraOpThreadAffinity",
+                              "SetSessionExecutionMode",
+                              "SetInterOpNumThreads",
+                              "SetSessionGraphOptimizationLevel",
+                              "SetDeterministicCompute",
+                              "EnableMemPattern",
+                              "DisableMemPattern",
+                              "EnableCpuMemArena",
+                              "DisableCpuMemArena",
+                              "SetSessionLogId",
+                              "SetSessionLogVerbosityLevel",
+                              "SetSessionLogSeverityLevel",
+                              "AddFreeDimensionOverride",
+                              "CreateAndRegisterAllocator",
+                              "CreateAndRegisterAllocatorV2",
+                              "UnregisterAllocator"}) {
     entries[needless] = ignored();
   }
   return entries;

@@ -167,7 +167,12 @@ std::vector<Datum> InferenceSession::run(const RunOptions* options, const NamedD
     for (const Request& request : requests) results.emplace_back(*request.buffer);
   } else {
     const bool to_gpu = std::ranges::count(requests, Memory::Device, &Request::memory) > 0;
-    results = deliver(engine_.run_data(feed, to_gpu ? Memory::Device : Memory::Host), requests);
+    NamedTensors buffers;
+    for (const Request& request : requests) {
+      if (request.buffer != nullptr) buffers.emplace_back(request.name, *request.buffer);
+    }
+    results = deliver(engine_.run_sharing(feed, buffers, to_gpu ? Memory::Device : Memory::Host),
+                      requests);
   }
 
   profile_.record("model_run", start);

@@ -1,4 +1,5 @@
 #include "base/dtype.hpp"
+#include "ir/composites.hpp"
 #include "ir/match.hpp"
 #include "passes/passes.hpp"
 
@@ -8,7 +9,13 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t kWidestHead = 128;
+constexpr int64_t kWidestHead = 256;
+
+bool suits_the_step(const Value& queries, const Value& keys, const Value& values) {
+  const Dim& width = values.size(-1);
+  return width.is_constant() && width.same(queries.size(-1)) && width.constant() % 8 == 0 &&
+         width.constant() <= kWidestHead && !width.is(0) && keys.size(-2) != 0;
+}
 
 /// Looks through the roundings of a half-precision model, which the fused form does without.
 Value unrounded(Value x) {
@@ -62,14 +69,45 @@ Value fuse(const Value& scores, const Value& bias, const Value& values) {
   if (product.as<MatMul>() == nullptr || product.operand(0).dtype() != values.dtype()) return {};
   const Value queries = unscaled(product.operand(0), scale);
   const Value keys = swap_axes(unscaled(product.operand(1), scale), -1, -2);
-  const Dim& width = values.size(-1);
-  if (!width.is_constant() || !width.same(queries.size(-1)) || width.constant() % 8 != 0 ||
-      width.constant() > kWidestHead || width.is(0) || keys.size(-2) == 0) {
-    return {};
+  if (!suits_the_step(queries, keys, values)) return {};
+  return attention(queries, keys, values, scale, {.bias = bias});
+}
+
+/// `x` with its last batch axis split into runs of `members`.
+Value in_groups(const Value& x, int64_t members) {
+  Shape shape = x.shape();
+  shape.end()[-3] = floor_div(shape.end()[-3], members);
+  shape.insert(shape.end() - 2, members);
+  return reshape(x, shape);
+}
+
+/// How many neighbours along the last batch axis plainly have the same keys and values.
+int64_t heads_that_share(const Value& x) {
+  if (x.rank() < 3 || !x.size(-3).is_constant() || !is_view(x.operand(1))) return 1;
+  const int64_t heads = x.size(-3).constant();
+  for (int64_t members = heads; members > 1; --members) {
+    const auto repeats = [&](size_t operand) {
+      return is_invariant(in_groups(x.operand(operand), members), x.rank() - 2);
+    };
+    if (heads % members == 0 && repeats(1) && repeats(2)) return members;
   }
-  Values operands = {queries, keys, values};
-  if (bias) operands.push_back(bias);
-  return make_node(Attention{scale}, std::move(operands), {{DType::Float32, queries.shape()}});
+  return 1;
+}
+
+Value legalize(const Value& x, const Target& target) {
+  Values operands = x.node().operands;
+  const std::optional<DType> dtype = operand_dtype(operands[0], operands[1], target);
+  if (!dtype || !suits_the_step(operands[0], operands[1], operands[2])) return decomposed(x);
+  const int64_t members = heads_that_share(x);
+  for (size_t index = 0; index < operands.size(); ++index) {
+    Value& operand = operands[index];
+    if (members > 1) operand = in_groups(operand, members);
+    if (index >= 3 || operand.dtype() == *dtype) continue;
+    const Value once = first_along(operand, repeated_axes(operand, operand.rank() - 2));
+    operand = broadcast_to(cast(once, *dtype), operand.shape());
+  }
+  const Type type{x.dtype(), operands[0].shape()};
+  return reshape(make_node(x.node().primitive, std::move(operands), {type}), x.shape());
 }
 
 Value recognize(const Value& x) {
@@ -85,8 +123,14 @@ Value recognize(const Value& x) {
 }  // namespace
 
 Graph recognize_attention(const Graph& graph, const Target& target) {
-  if (!target.attention) return graph;
+  if (!target.fuses_attention) return graph;
   return {graph.inputs, rewrite(graph.outputs, recognize)};
+}
+
+Graph legalize_attention(const Graph& graph, const Target& target) {
+  return {graph.inputs, rewrite(graph.outputs, [&](const Value& x) {
+            return x.as<Attention>() != nullptr ? legalize(x, target) : Value();
+          })};
 }
 
 }  // namespace hotloop::passes

@@ -13,6 +13,9 @@ namespace {
 /// Up to this many channels, a pixel is too short a run for a tile's row.
 constexpr int64_t kFewChannels = 8;
 
+/// A sum of this many products of bytes stays below 2^24, and so is exact in float32.
+constexpr int64_t kMostExactTaps = 512;
+
 struct Convolution {
   Value image;
   Value weights;
@@ -56,7 +59,7 @@ Value as_depthwise(const Convolution& conv) {
   Shape taps(conv.spatial() + 1, 1);
   taps[0] = conv.filters();
   taps.insert(taps.end(), conv.window.taps.begin(), conv.window.taps.end());
-  const Value products = widened(patches) * widened(reshape(conv.weights, taps));
+  const Value products = summable(patches) * summable(reshape(conv.weights, taps));
   return reshape(sum(products, axis_range(conv.spatial() + 2, 2 * conv.spatial() + 2)),
                  conv.shape());
 }
@@ -141,17 +144,23 @@ Convolution with_folded_taps(const Convolution& conv, int64_t alignment) {
 }
 
 Value legalize(Convolution conv, const Target& target) {
-  const DType result = widened(conv.image).dtype();
+  const DType result = ir::conv(conv.image, conv.weights, conv.window, conv.groups).dtype();
   if (count_of(conv.weights.shape()).is(0) || count_of(conv.image.shape()) == 0) {
     return full(conv.shape(), result, 0);
   }
-  const std::optional<DType> dtype = operand_dtype(conv.image.dtype(), target.half_operands);
+  const std::optional<DType> dtype = operand_dtype(conv.image, conv.weights, target);
+  const bool has_bytes = is_byte(conv.image.dtype());
   if (conv.group_channels() == 1 && conv.groups > 1) {
-    if (!dtype || !target.depthwise_conv) return as_depthwise(conv);
+    if (has_bytes && target.depthwise_conv && count_of(conv.window.taps) <= kMostExactTaps) {
+      conv.image = cast(conv.image, DType::Float32);
+      conv.weights = cast(conv.weights, DType::Float32);
+      return cast(legalize(conv, target), result);
+    }
+    if (!dtype || has_bytes || !target.depthwise_conv) return as_depthwise(conv);
     conv = {channel_for_each_filter(conv), conv.weights, conv.window, conv.filters()};
   }
   const bool crops = std::ranges::any_of(conv.window.pads, [](const Dim& pad) { return pad < 0; });
-  if (!dtype || (conv.groups > 1 && !target.grouped_conv) || crops) {
+  if (!dtype || (conv.groups > 1 && (has_bytes || !target.grouped_conv)) || crops) {
     return as_matmul(conv);
   }
   if (conv.spatial() < 2) return squeeze(legalize(with_leading_axis(conv), target), 2);
@@ -160,11 +169,13 @@ Value legalize(Convolution conv, const Target& target) {
     std::swap(shape[1], shape[2]);
     return swap_axes(reshape(legalize(without_leading_axis(conv), target), shape), 1, 2);
   }
-  conv.image = cast(conv.image, *dtype);
-  conv.weights = cast(conv.weights, *dtype);
+  if (is_half(conv.image.dtype())) {
+    conv.image = cast(conv.image, *dtype);
+    conv.weights = cast(conv.weights, *dtype);
+  }
   if (target.folds_taps && conv.group_channels() <= kFewChannels && !conv.window.taps[1].is(1) &&
       conv.window.dilations[1] == 1) {
-    const size_t bytes = target.precision == Precision::FP16 ? 2 : size_of(*dtype);
+    const size_t bytes = size_of(target.stored_operand(*dtype));
     conv = with_folded_taps(conv, target.operand_alignment / static_cast<int64_t>(bytes));
   }
   return ir::conv(conv.image, conv.weights, conv.window, conv.groups);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/dtype.hpp"
 #include "ir/match.hpp"
 #include "passes/passes.hpp"
 
@@ -17,7 +18,7 @@ constexpr int64_t kShallow = 4;
 constexpr int64_t kDeep = 8;
 
 Value as_sum_of_products(const Value& a, const Value& b) {
-  return squeeze(sum(widened(unsqueeze(a, -1)) * widened(unsqueeze(b, -3)), {-2}), -2);
+  return squeeze(sum(summable(unsqueeze(a, -1)) * summable(unsqueeze(b, -3)), {-2}), -2);
 }
 
 /// `operand == rest / length`, where `length` is that of each vector along the depth.
@@ -60,7 +61,7 @@ std::optional<Normalized> as_normalized(const Value& operand, size_t depth_axis)
 Value legalize(const Value& a, const Value& b, const Target& target) {
   const size_t rank = a.rank();
   const Dim& depth = a.size(-1);
-  const std::optional<DType> dtype = operand_dtype(a.dtype(), target.half_operands);
+  const std::optional<DType> dtype = operand_dtype(a, b, target);
   if (!dtype || (depth.is_constant() ? depth.constant() <= kShallow : depth == 0)) {
     return as_sum_of_products(a, b);
   }
@@ -89,7 +90,7 @@ Value legalize(const Value& a, const Value& b, const Target& target) {
     return reshape(legalize(rows, reshape(first_along(b, shared), {depth, b.size(-1)}), target),
                    shape);
   }
-  return matmul(cast(a, *dtype), cast(b, *dtype));
+  return is_half(a.dtype()) ? matmul(cast(a, *dtype), cast(b, *dtype)) : matmul(a, b);
 }
 
 }  // namespace
@@ -98,7 +99,8 @@ Graph legalize_matmuls(const Graph& graph, const Target& target) {
   return {graph.inputs, rewrite(graph.outputs, [&](const Value& x) -> Value {
             if (x.as<MatMul>() == nullptr) return {};
             if (count_of(x.shape()).is(0)) return full(x.shape(), x.dtype(), 0);
-            return broadcast_to(legalize(x.operand(0), x.operand(1), target), x.shape());
+            const Value product = legalize(x.operand(0), x.operand(1), target);
+            return broadcast_to(cast(product, x.dtype()), x.shape());
           })};
 }
 

@@ -163,7 +163,7 @@ Graph pad_channels(const Graph& graph, const Target& target) {
     const size_t axis = column_axis(x);
     const Value& data = x.operand(0);
     const Dim& count = data.shape()[axis];
-    const size_t bytes = target.precision == Precision::FP16 ? 2 : size_of(data.dtype());
+    const size_t bytes = size_of(target.stored_operand(data.dtype()));
     if (!count.is_constant() || count.constant() < kColumnMultiple ||
         count.constant() * static_cast<int64_t>(bytes) % target.operand_alignment == 0 ||
         count.constant() % kColumnMultiple == 0) {

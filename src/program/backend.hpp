@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
 #include <vector>
@@ -44,6 +45,8 @@ struct Call {
   Timing* timing = nullptr;  ///< If set, each phase is waited for and its time added here.
   bool tune = false;         ///< Race the candidate kernels first.
   const Progress* progress = nullptr;  ///< Of that race.
+  /// The inputs that later calls will find at the same device address, so need not be copied.
+  std::span<const size_t> lasting_inputs = {};
 };
 
 /// A compiled program. Safe to run from several threads at once.
@@ -65,6 +68,28 @@ class Executable {
   virtual ProgramCost measure(const Call& call) { return work(call.symbols); }
 };
 
+/// Equal runs of bytes at two strides, from one tensor to another.
+struct StridedCopy {
+  struct Side {
+    Tensor tensor;
+    size_t offset;
+    size_t pitch;
+  };
+  Side to;
+  Side from;
+  size_t run_bytes;
+  size_t runs;
+
+  /// If both sides are there.
+  void do_on_host() const {
+    for (size_t run = 0; run < runs && run_bytes > 0; ++run) {
+      std::memcpy(static_cast<char*>(to.tensor.data()) + to.offset + run * to.pitch,
+                  static_cast<const char*>(from.tensor.data()) + from.offset + run * from.pitch,
+                  run_bytes);
+    }
+  }
+};
+
 /// One session's use of one device. It must outlive its executables.
 class Backend {
  public:
@@ -74,6 +99,12 @@ class Backend {
 
   /// `tensor` in host memory, which is itself if it is there already.
   virtual Tensor to_host(const Tensor& tensor) = 0;
+
+  /// A tensor of zeros in the device's own memory.
+  virtual Tensor zeros(DType dtype, std::vector<int64_t> shape) = 0;
+
+  /// Each tensor is on the host or on this device. The copies are complete when it returns.
+  virtual void copy(std::span<const StridedCopy> copies) = 0;
 
   /// Frees the working memory that no call is using.
   virtual void trim() {}

@@ -97,9 +97,9 @@ class CellBuilder {
     if (kernel == nullptr || !kernel->inner.empty() || width_of(*kernel) < cell_.units())
       return false;
     if (const auto* product = std::get_if<MatMulStep>(&step.work)) {
-      if (!product->batch.empty() || !product->rows.same(first_.rows) ||
-          !product->depth.same(first_.depth) || product->a.buffer != first_.a.buffer ||
-          !product->a.offset.same(first_.a.offset) ||
+      if (product->packing || product->prologue || !product->batch.empty() ||
+          !product->rows.same(first_.rows) || !product->depth.same(first_.depth) ||
+          product->a.buffer != first_.a.buffer || !product->a.offset.same(first_.a.offset) ||
           !ir::same(product->a.strides, first_.a.strides) ||
           product->b.offset.mentions(AtomKind::Iteration) ||
           program_.buffers[product->b.buffer].kind != Buffer::Kind::Constant) {

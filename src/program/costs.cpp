@@ -48,6 +48,16 @@ class Tally {
   void touch(BufferId buffer, double elements) { touched_[buffer] += repeats_ * elements; }
   void multiply(double terms) { cost_.flops += 2 * repeats_ * terms; }
 
+  void name_operands(const View& a, const View& b, int64_t packed_bits = 0) {
+    const auto name = [&](const View& view) {
+      return std::string(name_of(program_.buffers[view.buffer].dtype));
+    };
+    cost_.operands =
+        name(a) + " x " + (packed_bits != 0 ? fmt::format("packed uint{}", packed_bits) : name(b));
+    const auto reason = program_.float_reasons.find(cost_.origins.empty() ? "" : cost_.origins[0]);
+    if (reason != program_.float_reasons.end()) cost_.float_reason = reason->second;
+  }
+
   void add_accesses(const Kernel& kernel) {
     const double points = count(kernel.outer) * count(kernel.inner);
     for (const Instruction& instruction : kernel.instructions) {
@@ -63,6 +73,8 @@ class Tally {
     const double depths = count(step.batch) * size(step.depth);
     touch(step.a.buffer, depths * size(step.rows));
     touch(step.b.buffer, depths * size(step.columns));
+    if (step.packing) touch(step.packing->scales, depths * size(step.columns));
+    name_operands(step.a, step.b, step.packing ? step.packing->bits : 0);
     multiply(depths * size(step.rows) * size(step.columns));
   }
 
@@ -72,6 +84,7 @@ class Tally {
     touch(step.image.buffer,
           size(step.batch) * count(step.input_size) * static_cast<double>(step.channels));
     touch(step.weights.buffer, static_cast<double>(weights));
+    name_operands(step.image, step.weights);
     multiply(size(step.batch) * count(step.output_size) * static_cast<double>(weights));
   }
 
@@ -82,6 +95,7 @@ class Tally {
     touch(step.keys.buffer, widths * size(step.key_rows));
     touch(step.values.buffer, widths * size(step.key_rows));
     if (step.bias) touch(step.bias->buffer, count(step.batch) * scores);
+    name_operands(step.queries, step.keys);
     multiply(2 * widths * scores);
   }
 

@@ -14,6 +14,8 @@ namespace hotloop {
 struct StepCost {
   std::string name;
   std::vector<std::string> origins;
+  std::string operands;      ///< The types that a product multiplies, such as "uint8 x int8".
+  std::string float_reason;  ///< Why those are floats, if the model's are quantised.
   int64_t runs = 0;
   bool is_convolution = false;
   bool is_in_cell = false;  ///< Whether it lies in a loop that is a recurrence.

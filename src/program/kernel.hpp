@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "ir/dim.hpp"
@@ -16,7 +17,7 @@ struct Instruction {
     Literal,  ///< `bits`.
     Index,    ///< `index`, as an int64.
     Load,     ///< The element of `buffer` at offset `index`.
-    Product,  ///< In an epilogue, the float32 element of the product at this point.
+    Product,  ///< In an epilogue, the float32 or int32 element of the product at this point.
     Map,      ///< `op` of the operands.
     Reduce,   ///< The operand combined by `op` over the inner axes.
   };
@@ -38,6 +39,8 @@ struct Store {
   BufferId buffer;
   ir::Dim offset;
   size_t value;  ///< The position of an instruction.
+  /// The instruction that gives the offset's one gathered coordinate, if it has that.
+  std::optional<size_t> gathered = {};
 };
 
 /// Axis ids count through the outer axes and then the inner ones; within each list, the last axis

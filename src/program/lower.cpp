@@ -42,8 +42,11 @@ class Lowering {
     }
     add_nodes(std::nullopt);
     for (const Value& output : graph_.outputs) {
-      program.outputs.push_back({add_dense(Buffer::Kind::Output, output.type()), output.shape()});
-      scheduler_.copy(output, program.outputs.back().buffer);
+      // An update in place is complete where it lies, and leaves its port empty.
+      const bool is_in_place = output.as<Append>() != nullptr;
+      const Type type = is_in_place ? Type{output.dtype(), {0}} : output.type();
+      program.outputs.push_back({add_dense(Buffer::Kind::Output, type), type.shape});
+      if (!is_in_place) scheduler_.copy(output, program.outputs.back().buffer);
     }
     return {std::move(program), scheduler_.end_list(), std::move(scheduler_.stock.storages)};
   }
@@ -58,7 +61,9 @@ class Lowering {
                      [&](const Prefix& prefix) { add_rows(x, PrefixStep{prefix.combine}); },
                      [&](const ArgSort& sort) { add_rows(x, SortStep{sort.descending}); },
                      [&](const Scatter&) { add_scatter(x); },
+                     [&](const Append&) { add_append(x); },
                      [&](const MatMul&) { products_.add_matmul(x); },
+                     [&](const PackedMatMul&) { products_.add_packed_matmul(x); },
                      [&](const Conv&) { products_.add_conv(x); },
                      [&](const Attention&) { products_.add_attention(x); },
                      [](const Carried&) {},
@@ -127,7 +132,22 @@ class Lowering {
     scheduler_.add_step({{step}}, x);
   }
 
-  /// A storage for `count` tensors like the one that `logical kernel` gives.
+  /// Only those in place are left by the passes.
+  void add_append(const Value& x) {
+    const auto& [axis, wraps, clears, in_place] = *x.as<Append>();
+    const BufferId storage = x.operand(0).as<Input>()->index;
+    scheduler_.stock.storages[storage].kind = Buffer::Kind::State;
+    place(x, {storage});
+    LogicalKernel logical = scheduler_.read(x.operand(1));
+    Shape at = axes_of(logical.outer);
+    const Dim& length = x.shape()[axis];
+    at[axis] = at[axis] + scheduler_.coordinate(logical, x.operand(2), length);
+    if (wraps) at[axis] = mod(at[axis], length);
+    scheduler_.direct(logical, storage, std::move(at), Coverage::Part);
+    scheduler_.add_kernel(std::move(logical), x);
+  }
+
+  /// A storage for `count` tensors like the one that `logical` gives.
   BufferId add_stack(const Dim& count, const Value& x, const LogicalKernel& logical) {
     std::vector<size_t> order = scheduler_.role_of(x).wanted_order;
     if (order.empty()) order = scheduler_.natural_order(logical);
@@ -182,12 +202,16 @@ class Lowering {
 }  // namespace
 
 Program lower(Graph graph, const Target& target) {
-  graph = passes::run_all(std::move(graph), target);
+  std::vector<Bound> bounds = std::move(graph.bounds);
+  passes::FloatReasons float_reasons;
+  graph = passes::run_all(std::move(graph), target, float_reasons);
   Unfinished parts = Lowering(graph, target).run();
   graph = {};  // So that each weight goes as soon as it has been laid out anew.
   Program program = std::move(parts.program);
   finish(std::move(parts.steps), std::move(parts.storages), program);
   program.wide_indices = needs_wide_indices(program);
+  program.bounds = std::move(bounds);
+  program.float_reasons = std::move(float_reasons);
   dump("program.txt", [&] { return str(program); });
   if (is_verifying()) hotloop::verify(program);
   return program;

@@ -31,8 +31,11 @@ std::string heading_of(const Step& step) {
             return fmt::format("kernel {} {}", ir::str(kernel.outer), ir::str(kernel.inner));
           },
           [](const MatMulStep& product) {
-            return fmt::format("matmul {} depth {}: {}, {}", ir::str(product.epilogue.outer),
-                               product.depth.str(), text_of(product.a), text_of(product.b));
+            return fmt::format(
+                "matmul {} depth {}: {}, {}{}", ir::str(product.epilogue.outer),
+                product.depth.str(),
+                product.prologue ? "its prologue's result" : text_of(product.a), text_of(product.b),
+                product.packing ? fmt::format(" in {} bits", product.packing->bits) : "");
           },
           [](const ConvStep& conv) {
             return fmt::format("conv {} taps {}x{} channels {}: {}, {}",
@@ -83,7 +86,7 @@ void print(const std::vector<Step>& steps, const std::string& indent, std::strin
 }  // namespace
 
 std::string str(const Program& program) {
-  static constexpr const char* kKinds[] = {"input", "output", "constant", "temporary"};
+  static constexpr const char* kKinds[] = {"input", "output", "constant", "temporary", "state"};
   std::string text;
   BufferId id = 0;
   for (const Buffer& buffer : program.buffers) {

@@ -12,16 +12,26 @@ void collect(const Step& step, Accesses& accesses) {
   const auto read = [&](std::initializer_list<BufferId> buffers) {
     accesses.reads.insert(accesses.reads.end(), buffers);
   };
-  if (const Kernel* kernel = kernel_of(step)) {
-    for (const Instruction& instruction : kernel->instructions) {
+  const auto read_loads = [&](const Kernel& kernel) {
+    for (const Instruction& instruction : kernel.instructions) {
       if (instruction.kind == Instruction::Kind::Load) read({instruction.buffer});
     }
+  };
+  if (const Kernel* kernel = kernel_of(step)) {
+    read_loads(*kernel);
     for (const Store& store : kernel->stores) accesses.writes.push_back(store.buffer);
   }
   std::visit(Overloaded{
                  [](const Kernel&) {},
                  [&](const MatMulStep& product) {
-                   read({product.a.buffer, product.b.buffer});
+                   read({product.b.buffer});
+                   if (product.prologue) {
+                     read_loads(*product.prologue);
+                   } else {
+                     read({product.a.buffer});
+                   }
+                   if (const auto& packing = product.packing)
+                     read({packing->scales, packing->zeros.value_or(packing->scales)});
                  },
                  [&](const ConvStep& conv) {
                    read({conv.image.buffer, conv.weights.buffer});
@@ -29,6 +39,7 @@ void collect(const Step& step, Accesses& accesses) {
                  [&](const AttentionStep& attention) {
                    read({attention.queries.buffer, attention.keys.buffer, attention.values.buffer});
                    if (attention.bias) read({attention.bias->buffer});
+                   if (attention.ends) read({attention.ends->buffer});
                  },
                  [&](const ScatterStep& scatter) {
                    read({scatter.positions, scatter.updates, scatter.target});
@@ -84,6 +95,18 @@ double width_of(const Program& program) {
     ++steps;
   }
   return steps == 0 ? 1 : static_cast<double>(steps) / static_cast<double>(longest);
+}
+
+bool Program::is_bounded(const ir::Dim& dim) const {
+  return std::ranges::any_of(bounds, [&](const ir::Bound& bound) {
+    return dim.mentions(ir::AtomKind::Symbol, bound.symbol);
+  });
+}
+
+DType product_dtype(const Kernel& epilogue) {
+  const auto product =
+      std::ranges::find(epilogue.instructions, Instruction::Kind::Product, &Instruction::kind);
+  return product != epilogue.instructions.end() ? product->dtype : DType::Float32;
 }
 
 const Kernel* kernel_of(const Step& step) {

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -12,6 +13,7 @@
 
 #include "hotloop/tensor.hpp"
 #include "ir/dim.hpp"
+#include "ir/graph.hpp"
 #include "program/kernel.hpp"
 
 namespace hotloop {
@@ -20,7 +22,13 @@ namespace hotloop {
 inline constexpr size_t kBufferAlignment = 256;
 
 struct Buffer {
-  enum class Kind : uint8_t { Input, Output, Constant, Temporary };
+  enum class Kind : uint8_t {
+    Input,
+    Output,
+    Constant,
+    Temporary,
+    State,  ///< An input that steps also write. It stays in the caller's memory, on the device.
+  };
   Kind kind;
   DType dtype;
   ir::Dim count;
@@ -37,9 +45,18 @@ struct View {
   int64_t padded_row = 0;
 };
 
-/// `a` is [batch..., rows, depth] and `b` is [batch..., columns, depth], both of one float dtype.
-/// Each has a stride of 1 along one of its last two axes, and batch strides may be 0. A constant
-/// `b` has that stride along the depth. The epilogue's outer axes are batch..., rows, columns.
+/// How a MatMulStep's `b` holds ir::PackedWeights. All are dense constants, and `b` is in bytes.
+struct Packing {
+  int64_t bits;
+  int64_t block;
+  BufferId scales;
+  std::optional<BufferId> zeros;
+};
+
+/// `a` is [batch..., rows, depth] and `b` is [batch..., columns, depth], with the dtypes of
+/// ir::MatMul. Each has a stride of 1 along one of its last two axes, and batch strides may be 0.
+/// Bytes, and a constant `b`, have that stride along the depth. The epilogue's outer axes are
+/// batch..., rows, columns.
 struct MatMulStep {
   ir::Shape batch;
   ir::Dim rows;
@@ -48,7 +65,13 @@ struct MatMulStep {
   View a;
   View b;
   Kernel epilogue;
+  std::optional<Packing> packing = {};
+  /// The reduction kernel that makes `a`, dense, for the step to run itself. The buffer of `a` then
+  /// gives only the dtype. Such a step has constant weights and at most kMostPrologueRows rows.
+  std::optional<Kernel> prologue = {};
 };
+
+inline constexpr int64_t kMostPrologueRows = 4;
 
 /// `image` is [batch, height, width, channels] and `weights` is [filters, taps, taps, channels of a
 /// group], each with a stride of 1 along its last axis. The epilogue's two outer axes are the
@@ -69,9 +92,10 @@ struct ConvStep {
   Kernel epilogue;
 };
 
-/// ir::Attention. The views are [batch..., rows, width] with a stride of 1 along the width, except
-/// for the float32 bias, which is [batch..., query rows, key rows] with any strides. The epilogue's
-/// outer axes are batch..., query rows, width.
+/// ir::Attention. The views are [batch..., rows, width] with a stride of 1 along the width, and
+/// batch strides that may be 0. The float32 bias is [batch..., query rows, key rows] and the int64
+/// ends are [batch..., query rows, 1], with any strides. The epilogue's outer axes are batch...,
+/// query rows, width.
 struct AttentionStep {
   ir::Shape batch;
   ir::Dim query_rows;
@@ -82,6 +106,7 @@ struct AttentionStep {
   View keys;
   View values;
   std::optional<View> bias;
+  std::optional<View> ends;
   Kernel epilogue;
 };
 
@@ -143,6 +168,15 @@ struct Program {
 
   /// Whether some offset or domain needs more than 31 bits.
   bool wide_indices = false;
+
+  /// A back end may bind once for all the values that these symbols can take.
+  std::vector<ir::Bound> bounds;
+
+  /// By a step's first origin: why its product of quantised operands is computed in floats.
+  std::map<std::string, std::string> float_reasons;
+
+  /// Whether `dim` mentions one of the bounded symbols.
+  bool is_bounded(const ir::Dim& dim) const;
 };
 
 /// Every step of the program in order, each loop followed by its body.
@@ -163,6 +197,9 @@ double width_of(const Program& program);
 /// The step's fused code: the kernel itself, or an epilogue. Null for the other steps.
 const Kernel* kernel_of(const Step& step);
 Kernel* kernel_of(Step& step);
+
+/// The type of the sums that an epilogue is given.
+DType product_dtype(const Kernel& epilogue);
 
 std::string str(const Program& program);
 

@@ -1,15 +1,19 @@
 #include "program/symbol_use.hpp"
 
 #include <algorithm>
+#include <functional>
+#include <set>
 
 namespace hotloop {
 namespace {
 
 /// Steps are taken apart whole, so that a new member cannot be forgotten here.
 struct Finder {
+  const std::function<bool(const ir::Dim&)>& test;
+
   bool any(const auto&... parts) const { return ((*this)(parts) || ...); }
 
-  bool operator()(const ir::Dim& dim) const { return dim.mentions(ir::AtomKind::Symbol); }
+  bool operator()(const ir::Dim& dim) const { return test(dim); }
   bool operator()(const Instruction& instruction) const { return any(instruction.index); }
   bool operator()(const Store& store) const { return any(store.offset); }
   bool operator()(const View& view) const { return any(view.offset, view.strides); }
@@ -25,8 +29,8 @@ struct Finder {
   }
 
   bool operator()(const MatMulStep& step) const {
-    const auto& [batch, rows, columns, depth, a, b, epilogue] = step;
-    return any(batch, rows, columns, depth, a, b, epilogue);
+    const auto& [batch, rows, columns, depth, a, b, epilogue, packing, prologue] = step;
+    return any(batch, rows, columns, depth, a, b, epilogue) || (prologue && any(*prologue));
   }
 
   bool operator()(const ConvStep& step) const {
@@ -36,10 +40,10 @@ struct Finder {
   }
 
   bool operator()(const AttentionStep& step) const {
-    const auto& [batch, query_rows, key_rows, width, scale, queries, keys, values, bias, epilogue] =
-        step;
+    const auto& [batch, query_rows, key_rows, width, scale, queries, keys, values, bias, ends,
+                 epilogue] = step;
     return any(batch, query_rows, key_rows, queries, keys, values, epilogue) ||
-           (bias && any(*bias));
+           (bias && any(*bias)) || (ends && any(*ends));
   }
 
   bool operator()(const PrefixStep& step) const {
@@ -65,6 +69,28 @@ struct Finder {
 
 }  // namespace
 
-bool uses_symbols(const Step& step) { return Finder()(step); }
+bool has_size(const Step& step, const std::function<bool(const ir::Dim&)>& test) {
+  return Finder{test}(step);
+}
+
+bool uses_symbols(const Step& step) {
+  return has_size(step, [](const ir::Dim& dim) { return dim.mentions(ir::AtomKind::Symbol); });
+}
+
+std::vector<size_t> symbols_in(const Step& step) {
+  std::set<size_t> ids;
+  has_size(step, [&](const ir::Dim& dim) {
+    dim.visit([&](const ir::Atom& atom) {
+      if (atom.kind == ir::AtomKind::Symbol) ids.insert(atom.id);
+    });
+    return false;
+  });
+  return {ids.begin(), ids.end()};
+}
+
+bool uses_bounded_sizes(const Step& step, const Program& program) {
+  return !program.bounds.empty() &&
+         has_size(step, [&](const ir::Dim& dim) { return program.is_bounded(dim); });
+}
 
 }  // namespace hotloop

@@ -87,8 +87,8 @@ class StepRules {
 void verify(const Program& program) {
   std::vector<bool> is_filled;
   for (const Buffer& buffer : program.buffers) {
-    is_filled.push_back(buffer.kind == Buffer::Kind::Input ||
-                        buffer.kind == Buffer::Kind::Constant);
+    is_filled.push_back(buffer.kind != Buffer::Kind::Output &&
+                        buffer.kind != Buffer::Kind::Temporary);
   }
   for (const Step* step : all_steps(program)) {
     if (std::holds_alternative<LoopStep>(step->work)) continue;

@@ -92,6 +92,18 @@ Tensor Feed::to_tensor(std::string_view name, nb::handle value, const TensorInfo
   return array.tensor();
 }
 
+Links to_links(nb::handle map) {
+  Links links;
+  for (const auto [input, output] : nb::cast<nb::dict>(map))
+    links[from_str(input)] = from_str(output);
+  return links;
+}
+
+std::optional<Memory> memory_of(nb::handle to_gpu) {
+  if (to_gpu.is_none()) return std::nullopt;
+  return to_gpu.is(Py_True) ? Memory::Device : Memory::Host;
+}
+
 nb::object to_python(Datum datum) {
   if (auto* tensor = std::get_if<Tensor>(&datum)) {
     if (tensor->memory() == Memory::Host) return to_array(std::move(*tensor));

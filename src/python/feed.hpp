@@ -39,6 +39,13 @@ class Feed {
   std::set<int> busy_gpus_;
 };
 
+/// From a dict of names.
+Links to_links(nanobind::handle map);
+
+/// Where results should lie: on the GPU for True, on the host for False, and as the inputs for
+/// None.
+std::optional<Memory> memory_of(nanobind::handle to_gpu);
+
 /// An array, a GpuArray, a list of arrays or None.
 nanobind::object to_python(Datum datum);
 

@@ -20,6 +20,7 @@
 #include "python/feed.hpp"
 #include "python/gil.hpp"
 #include "python/gpu_array.hpp"
+#include "python/state.hpp"
 
 namespace nb = nanobind;
 
@@ -53,11 +54,7 @@ Session open(const nb::list& models, nb::handle links, const nb::str& device, in
     return without_gil([&] { return std::visit(load, sources.at(0)); });
   }
   std::vector<Links> maps;
-  for (const nb::handle map : links) {
-    Links& pairs = maps.emplace_back();
-    for (const auto [input, output] : nb::cast<nb::dict>(map))
-      pairs[from_str(input)] = from_str(output);
-  }
+  for (const nb::handle map : links) maps.push_back(to_links(map));
   return without_gil([&] { return Session::chain(sources, options, maps); });
 }
 
@@ -76,9 +73,17 @@ Session open_as_ort(const nb::bytes& model, bool is_path, const ort::Settings& s
 
 nb::dict run(Session& session, nb::handle items, nb::handle to_gpu) {
   const Feed feed(session, items);
-  std::optional<Memory> results;
-  if (!to_gpu.is_none()) results = to_gpu.is(Py_True) ? Memory::Device : Memory::Host;
+  const std::optional<Memory> results = memory_of(to_gpu);
   return to_dict(with_inputs(feed, [&] { return session.run_data(feed.data(), results); }));
+}
+
+nb::dict run_sharing(Session& session, nb::handle items, nb::handle outputs, nb::handle to_gpu) {
+  const Feed feed(session, items);
+  const Feed bound(session, outputs);
+  const NamedTensors buffers = bound.tensors();
+  const std::optional<Memory> results = memory_of(to_gpu);
+  return to_dict(
+      with_inputs(feed, [&] { return session.run_sharing(feed.data(), buffers, results); }));
 }
 
 nb::dict time(Session& session, nb::handle items) {
@@ -230,6 +235,7 @@ void define(nb::module_& module) {
   module.def("open_as_ort", open_as_ort);
   define_gpu_arrays(module);
   define_request_queue(module);
+  define_state(module);
   nb::class_<Session>(module, "Session")
       .def_static("open", open, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
                   nb::arg())
@@ -241,6 +247,7 @@ void define(nb::module_& module) {
       .def("device", [](const Session& session) { return to_str(session.device()); })
       .def("device_reason", [](const Session& session) { return to_str(session.device_reason()); })
       .def("run", run, nb::arg().none(), nb::arg().none())
+      .def("run_sharing", run_sharing)
       .def("run_many", run_many)
       .def("time", time, nb::arg().none())
       .def("tune", tune, nb::arg().none(), nb::arg().none())

@@ -50,30 +50,6 @@ std::string shape_remedy(const Declared& declared, std::vector<int64_t> shape) {
                      std::get<int64_t>(declared[axis]));
 }
 
-/// The tensors of a sequence may differ in shape, whatever the model declares.
-void check_tensor(const TensorInfo& info, const Tensor& tensor) {
-  const bool shape_fits = !info.shape || info.is_sequence || fits(*info.shape, tensor.shape());
-  if (!shape_fits || tensor.dtype() != info.dtype) {
-    std::string remedy = shape_fits ? "" : shape_remedy(*info.shape, tensor.shape());
-    if (tensor.dtype() != info.dtype) {
-      remedy += fmt::format("{}use astype(\"{}\")", shape_fits ? "" : " and ", name_of(info.dtype));
-    }
-    fail<InputError>("input \"{}\": expected {}, got {}; {}", info.name, expectation(info),
-                     onnx::describe(tensor), remedy);
-  }
-  if (tensor.shape().size() > limits::kHighestRank) {
-    fail<InputError>("input \"{}\" has {} axes, and the limit is {}; reshape it", info.name,
-                     tensor.shape().size(), limits::kHighestRank);
-  }
-  if (std::ranges::any_of(tensor.shape(), [](int64_t size) { return size < 0; }) ||
-      (tensor.data() == nullptr && tensor.count() != 0)) {
-    fail<InputError>(
-        "input \"{}\": the tensor {} has no elements behind it; make it with "
-        "Tensor::empty or Tensor::borrow",
-        info.name, onnx::describe(tensor));
-  }
-}
-
 Held checked(const TensorInfo& info, Datum datum) {
   Held held{std::move(datum)};
   const auto* tensor = std::get_if<Tensor>(&held.datum);
@@ -155,6 +131,30 @@ void check_named_sizes(const onnx::Plan& plan, const Frame& frame, const ModelEr
 }
 
 }  // namespace
+
+// The tensors of a sequence may differ in shape, whatever the model declares.
+void check_tensor(const TensorInfo& info, const Tensor& tensor) {
+  const bool shape_fits = !info.shape || info.is_sequence || fits(*info.shape, tensor.shape());
+  if (!shape_fits || tensor.dtype() != info.dtype) {
+    std::string remedy = shape_fits ? "" : shape_remedy(*info.shape, tensor.shape());
+    if (tensor.dtype() != info.dtype) {
+      remedy += fmt::format("{}use astype(\"{}\")", shape_fits ? "" : " and ", name_of(info.dtype));
+    }
+    fail<InputError>("input \"{}\": expected {}, got {}; {}", info.name, expectation(info),
+                     onnx::describe(tensor), remedy);
+  }
+  if (tensor.shape().size() > limits::kHighestRank) {
+    fail<InputError>("input \"{}\" has {} axes, and the limit is {}; reshape it", info.name,
+                     tensor.shape().size(), limits::kHighestRank);
+  }
+  if (std::ranges::any_of(tensor.shape(), [](int64_t size) { return size < 0; }) ||
+      (tensor.data() == nullptr && tensor.count() != 0)) {
+    fail<InputError>(
+        "input \"{}\": the tensor {} has no elements behind it; make it with "
+        "Tensor::empty or Tensor::borrow",
+        info.name, onnx::describe(tensor));
+  }
+}
 
 void blame_sizes(const onnx::Plan& plan, const Frame& frame, const ModelError& error) {
   check_named_sizes(plan, frame, error);

@@ -11,6 +11,9 @@ namespace hotloop::runtime {
 Frame frame_for(const onnx::Plan& plan, const NamedTensors& feed);
 Frame frame_for(const onnx::Plan& plan, const NamedData& feed);
 
+/// The same check, for one tensor.
+void check_tensor(const TensorInfo& input, const Tensor& tensor);
+
 /// For an error that a node raised during a call. If the call chose any sizes, they are the likely
 /// cause, and this raises a SizeError that shows them. Otherwise it returns.
 void blame_sizes(const onnx::Plan& plan, const Frame& frame, const ModelError& error);

@@ -73,17 +73,18 @@ simulator::TensorMap describe_tensor(CUtensorMapDataType type, cuuint32_t rank, 
                                      cuuint32_t row_elements, CUtensorMapInterleave interleave,
                                      CUtensorMapSwizzle swizzle, CUtensorMapFloatOOBfill fill) {
   const bool is_tf32 = type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
-  const size_t element = is_tf32 ? 4 : 2;
+  const size_t element = is_tf32 ? 4 : type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : 2;
   expect(current_card().architecture >= 90, "the card has tensor maps", CUDA_ERROR_NOT_SUPPORTED);
-  expect((is_tf32 || type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16 ||
+  expect((element != 2 || type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16 ||
           type == CU_TENSOR_MAP_DATA_TYPE_BFLOAT16) &&
              rank >= 1 && rank <= 4 && interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
-             swizzle == CU_TENSOR_MAP_SWIZZLE_128B && fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+             fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
          "this kind of tensor map is simulated");
   expect(address != nullptr && reinterpret_cast<size_t>(address) % 16 == 0,
          "a tensor starts at a multiple of 16 bytes");
-  expect(row_elements > 0 && row_elements * element % 16 == 0 && row_elements * element <= 128,
-         "a box's rows are a multiple of 16 bytes, and fit in the swizzle");
+  expect(swizzle >= CU_TENSOR_MAP_SWIZZLE_32B && swizzle <= CU_TENSOR_MAP_SWIZZLE_128B &&
+             row_elements * element == 16U << swizzle,
+         "a box's rows are as long as its swizzle");
   simulator::TensorMap map{.address = static_cast<const char*>(address),
                            .rank = static_cast<uint8_t>(rank),
                            .rounds_to_tf32 = is_tf32};
@@ -205,6 +206,28 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
                   [bytes, target = fake::on_device(to, bytes),
                    source = fake::on_device(from, bytes)] { std::memcpy(target, source, bytes); });
   });
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  if (std::min(copy->srcPitch, copy->dstPitch) < copy->WidthInBytes)
+    return CUDA_ERROR_INVALID_VALUE;
+  CUresult status = CUDA_SUCCESS;
+  for (size_t row = 0; row < copy->Height && status == CUDA_SUCCESS; ++row) {
+    const size_t to = row * copy->dstPitch;
+    const size_t from = row * copy->srcPitch;
+    if (copy->srcMemoryType == CU_MEMORYTYPE_HOST) {
+      status =
+          cuMemcpyHtoDAsync(copy->dstDevice + to, static_cast<const char*>(copy->srcHost) + from,
+                            copy->WidthInBytes, stream);
+    } else if (copy->dstMemoryType == CU_MEMORYTYPE_HOST) {
+      status = cuMemcpyDtoHAsync(static_cast<char*>(copy->dstHost) + to, copy->srcDevice + from,
+                                 copy->WidthInBytes, stream);
+    } else {
+      status = cuMemcpyDtoDAsync(copy->dstDevice + to, copy->srcDevice + from, copy->WidthInBytes,
+                                 stream);
+    }
+  }
+  return status;
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {

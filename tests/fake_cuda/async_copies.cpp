@@ -8,7 +8,6 @@
 namespace simulator {
 namespace {
 
-constexpr size_t kRowBytes = 128;
 constexpr int kMostTransactionBytes = (1 << 20) - 1;
 
 struct [[gnu::may_alias]] Barrier {
@@ -60,8 +59,7 @@ const TensorMap& map_at(const void* address, bool im2col, int first_coordinate) 
           "a tensor map must be used where it lies in the arguments, not as a copy");
   require(map.magic == TensorMap::kMagic, "this is not a tensor map");
   require(map.rank == 4 && map.im2col == im2col, "the tensor map does not suit the instruction");
-  require(map.box[0] * map.byte_strides[0] == kRowBytes,
-          "only boxes with rows of 128 bytes are simulated");
+
   require(first_coordinate * map.byte_strides[0] % 16 == 0,
           "a box must start at a multiple of 16 bytes");
   uint64_t extent = map.byte_strides[0];
@@ -73,7 +71,7 @@ const TensorMap& map_at(const void* address, bool im2col, int first_coordinate) 
 
 /// Appends the row that starts at these coordinates, with zeros for what is outside the tensor.
 void append_row(std::vector<char>& rows, const TensorMap& map, const std::array<int64_t, 4>& at) {
-  rows.resize(rows.size() + kRowBytes);
+  rows.resize(rows.size() + map.row_bytes());
   const char* source = map.address;
   for (size_t axis = 1; axis < 4; ++axis) {
     if (static_cast<uint64_t>(at[axis]) >= map.sizes[axis]) return;
@@ -84,8 +82,8 @@ void append_row(std::vector<char>& rows, const TensorMap& map, const std::array<
   if (first >= end) return;
   const size_t element = map.byte_strides[0];
   check_global(source + first * element, (end - first) * element, false);
-  std::memcpy(&rows[rows.size() - kRowBytes + (first - at[0]) * element], source + first * element,
-              (end - first) * element);
+  std::memcpy(&rows[rows.size() - map.row_bytes() + (first - at[0]) * element],
+              source + first * element, (end - first) * element);
 }
 
 uint32_t round_to_tf32(uint32_t bits) {
@@ -95,14 +93,15 @@ uint32_t round_to_tf32(uint32_t bits) {
 
 void dispatch_rows(const std::vector<char>& rows, const TensorMap& map, void* shared,
                    void* barrier) {
-  check_shared(shared, rows.size(), kRowBytes);
+  check_shared(shared, rows.size(), 128);
   const unsigned start = shared_address(shared);
   std::vector<char> swizzled(rows.size());
   for (unsigned at = 0; at < rows.size(); at += 16) {
     std::array<uint32_t, 4> words{};
     std::memcpy(words.data(), &rows[at], 16);
     if (map.rounds_to_tf32) std::ranges::transform(words, words.begin(), round_to_tf32);
-    std::memcpy(&swizzled[at ^ ((start + at) >> 7 & 7) << 4], words.data(), 16);
+    std::memcpy(&swizzled[at ^ ((start + at) >> 7 & (map.row_bytes() / 16 - 1)) << 4], words.data(),
+                16);
   }
   dispatch(*current->block, shared, barrier, std::move(swizzled));
 }

@@ -66,7 +66,7 @@ struct Warp {
   std::array<std::array<Offer, kWarpSize>, 2> offers;  ///< Of shuffles, which take turns.
 
   struct Fragments {
-    float* sums;
+    void* sums;
     const unsigned* a;
     const unsigned* b;
   };
@@ -112,7 +112,7 @@ struct SmallCopy {
 
 struct Product {
   Operand type;
-  float* sums;
+  void* sums;
   int count;
   uint64_t a;
   uint64_t b;

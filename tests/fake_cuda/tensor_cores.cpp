@@ -1,5 +1,6 @@
 // mma.sync and wgmma, with the fragment layouts of the PTX manual.
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "ir/scalar_functions.hpp"
@@ -8,14 +9,33 @@
 namespace simulator {
 namespace {
 
+bool has_integer_sums(Operand type) {
+  return type == Operand::SignedByte || type == Operand::UnsignedByte;
+}
+
+Operand right_of(Operand type) { return has_integer_sums(type) ? Operand::SignedByte : type; }
+
+float byte_value(Operand type, unsigned byte) {
+  if (type == Operand::UnsignedByte) return static_cast<float>(byte);
+  if (type == Operand::SignedByte) return static_cast<int8_t>(byte);
+  // A float8's bits are those of a half that is 256 times smaller, but for its NaN.
+  const auto bits = static_cast<unsigned short>((byte & 0x80) << 8 | (byte & 0x7f) << 7);
+  return (byte & 0x7f) == 0x7f ? NAN : 256 * hotloop::scalar::widen(hotloop::scalar::Half{bits});
+}
+
 /// The 32 bytes of depth that one instruction takes from a row of an operand, as floats.
 struct Row {
-  std::array<float, 16> values{};
+  std::array<float, 32> values{};
 
   /// Tensor cores ignore the low bits of a float32.
   void set_word(Operand type, size_t position, unsigned word) {
     if (type == Operand::TF32) {
       values[position] = std::bit_cast<float>(word & ~0x1fffU);
+      return;
+    }
+    if (type != Operand::Half && type != Operand::BFloat) {
+      for (size_t at = 0; at < 4; ++at)
+        values[position + 8 * at] = byte_value(type, word >> 8 * at & 0xff);
       return;
     }
     for (const size_t half : {0, 1}) {
@@ -27,12 +47,22 @@ struct Row {
   }
 };
 
-float dot(const Row& a, const Row& b) {
-  std::array<float, 4> sums{};
-  for (size_t at = 0; at < a.values.size(); at += 4) {
-    for (size_t lane = 0; lane < 4; ++lane) sums[lane] += a.values[at + lane] * b.values[at + lane];
+/// Adds the rows' product to sum `index`, or without `keep` puts it there. For bytes it is exact.
+void add_dot(Operand type, void* sums, size_t index, const Row& a, const Row& b, bool keep = true) {
+  const size_t count = type == Operand::TF32 ? 8 : type <= Operand::BFloat ? 16 : 32;
+  std::array<float, 4> parts{};
+  for (size_t at = 0; at < count; at += 4) {
+    for (size_t lane = 0; lane < 4; ++lane)
+      parts[lane] += a.values[at + lane] * b.values[at + lane];
   }
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  const float dot = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+  if (has_integer_sums(type)) {
+    unsigned& sum = static_cast<unsigned*>(sums)[index];
+    sum = (keep ? sum : 0) + static_cast<int>(dot);
+  } else {
+    float& sum = static_cast<float*>(sums)[index];
+    sum = (keep ? sum : 0) + dot;
+  }
 }
 
 void multiply_fragments(Operand type, Warp& warp) {
@@ -42,25 +72,28 @@ void multiply_fragments(Operand type, Warp& warp) {
     const Warp::Fragments& held = warp.fragments[lane];
     for (size_t at = 0; at < 4; ++at)
       a[lane / 4 + at % 2 * 8].set_word(type, lane % 4 + at / 2 * 4, held.a[at]);
-    for (size_t at = 0; at < 2; ++at) b[lane / 4].set_word(type, lane % 4 + at * 4, held.b[at]);
+    for (size_t at = 0; at < 2; ++at)
+      b[lane / 4].set_word(right_of(type), lane % 4 + at * 4, held.b[at]);
   }
   for (size_t lane = 0; lane < kWarpSize; ++lane) {
     for (size_t at = 0; at < 4; ++at) {
-      warp.fragments[lane].sums[at] += dot(a[lane / 4 + at / 2 * 8], b[lane % 4 * 2 + at % 2]);
+      add_dot(type, warp.fragments[lane].sums, at, a[lane / 4 + at / 2 * 8],
+              b[lane % 4 * 2 + at % 2]);
     }
     warp.fragments[lane] = {};
   }
 }
 
-/// Reads a row through a matrix descriptor for a depth-major tile in the 128-byte swizzle.
+/// Reads a row through a matrix descriptor for a depth-major tile in a swizzle.
 Row row_of(Operand type, uint64_t descriptor, unsigned row) {
   const unsigned start = (descriptor & 0x3fff) << 4;
   const unsigned group_stride = (descriptor >> 32 & 0x3fff) << 4;
   const char* origin = shared_memory() - shared_address(shared_memory());
+  const unsigned row_bytes = 256 >> (descriptor >> 62);
   Row result;
   for (unsigned half = 0; half < 2; ++half) {
-    const unsigned address = start + row / 8 * group_stride + row % 8 * 128 + half * 16;
-    const char* chunk = origin + (address ^ (address >> 7 & 7) << 4);
+    const unsigned address = start + row / 8 * group_stride + row % 8 * row_bytes + half * 16;
+    const char* chunk = origin + (address ^ (address >> 7 & (row_bytes / 16 - 1)) << 4);
     check_shared(chunk, 16, 16);
     std::array<unsigned, 4> words{};
     std::memcpy(words.data(), chunk, sizeof(words));
@@ -76,10 +109,10 @@ void finish(const Product& product) {
   const std::array a{row_of(product.type, product.a, row),
                      row_of(product.type, product.a, row + 8)};
   for (int pair = 0; pair < product.count / 2; ++pair) {
-    const Row b = row_of(product.type, product.b, pair / 2 * 8 + lane % 4 * 2 + pair % 2);
+    const Row b = row_of(right_of(product.type), product.b, pair / 2 * 8 + lane % 4 * 2 + pair % 2);
     for (int half = 0; half < 2; ++half) {
-      float& sum = product.sums[pair / 2 * 4 + half * 2 + pair % 2];
-      sum = (product.keep ? sum : 0) + dot(a[half], b);
+      add_dot(product.type, product.sums, pair / 2 * 4 + half * 2 + pair % 2, a[half], b,
+              product.keep);
     }
   }
 }
@@ -109,8 +142,11 @@ void load_matrices(unsigned* words, const void* line, bool transposed) {
   }
 }
 
-void mma(Operand type, float* sums, const unsigned* a, const unsigned* b) {
-  require(cluster.grid->architecture >= 80, "this mma.sync needs sm_80");
+void mma(Operand type, void* sums, const unsigned* a, const unsigned* b) {
+  const int first = type == Operand::Float8                            ? 89
+                    : type == Operand::TF32 || type == Operand::BFloat ? 80
+                                                                       : 75;
+  require(cluster.grid->architecture >= first, "this mma.sync needs sm_{}", first);
   Warp& warp = current->warp();
   warp.fragments[current->index % kWarpSize] = {sums, a, b};
   if (warp.meeting.arrived + 1 == kWarpSize) multiply_fragments(type, warp);
@@ -124,13 +160,15 @@ void begin_products() {
   current->has_fenced = true;
 }
 
-void wgmma(Operand type, float* sums, int count, unsigned long long a, unsigned long long b,
+void wgmma(Operand type, void* sums, int count, unsigned long long a, unsigned long long b,
            bool keep) {
   require(current->has_fenced, "wgmma needs begin_products() first");
   require(warpgroup().members == kWarpgroupSize, "wgmma needs a whole warpgroup");
   for (const uint64_t descriptor : {a, b}) {
-    require(descriptor >> 62 == 1, "only the 128-byte swizzle is simulated");
-    require((descriptor >> 3 & 7) == 0, "a swizzled tile must start at a multiple of 1024 bytes");
+    require(descriptor >> 62 != 0, "only swizzled tiles are simulated");
+    const unsigned row_bytes = 256 >> (descriptor >> 62);
+    require((descriptor << 4) % (8UL * row_bytes) < row_bytes,
+            "a swizzled tile must start at a multiple of 8 rows");
   }
   current->products.add({type, sums, count, a, b, keep});
 }

@@ -24,6 +24,8 @@ struct TensorMap {
   uint8_t rank;
   bool im2col;
   bool rounds_to_tf32;
+
+  size_t row_bytes() const { return box[0] * byte_strides[0]; }
 };
 
 }  // namespace simulator

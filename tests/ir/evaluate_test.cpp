@@ -111,7 +111,7 @@ TEST(Evaluate, AttentionIsItsFormula) {
   const Value q = given({1, 2}, {1, 2});
   const Value k = given({3, 2}, {0, 1, 1, 0, -1, 1});
   const Value bias = given({1, 3}, {0, 1, -INFINITY});
-  const Value whole = make_node(Attention{0.5}, {q, k, k * 3, bias}, {q.type()});
+  const Value whole = make_node(Attention{0.5, true}, {q, k, k * 3, bias}, {q.type()});
   const Value spelled = matmul(softmax(matmul(q, swap_axes(k, 0, 1)) * 0.5 + bias, 1), k * 3);
   const std::vector<Tensor> results = evaluate(Values{whole, spelled});
   EXPECT_TRUE(test::agree(results[0], results[1], 1e-6));

@@ -3,6 +3,7 @@
 import json
 import shlex
 
+import decoder_models
 import numpy as np
 import pytest
 from commands import command
@@ -113,3 +114,16 @@ def test_a_range_that_cannot_serve_is_refused(saved):
     assert "give it a step" in command([*words, "--dim", "n=4:40", "-r", "50"], 5)
     assert "64:512" in command([*words, "--dim", "n=40:4"], 5)
     assert "one size" in command(["explain", *words[1:], "--dim", "n=4:40:4"], 5)
+
+
+@pytest.mark.parametrize("spelling", ["Concat", "GroupQueryAttention"])
+def test_a_decoder_is_timed_as_its_cache_grows(spelling, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(decoder_models.decoder(spelling))
+    words = [str(tmp_path / "model.onnx"), "--device", "cpu", "--seconds", "0", "--dim", "past=9"]
+    words += ["--prompt", "5", "--tokens", "7"]
+    for subcommand in ("bench", "explain"):
+        text = command([subcommand, *words])
+        assert "past_key_values.0.key and 3 more: float32 [1, 4, 9, 8]" in text
+        assert "for 5 tokens into an empty cache" in text
+        assert "over 7 as the cache grows" in text
+    assert report(["bench", *words])["generation"]["tokens_per_s"] > 0

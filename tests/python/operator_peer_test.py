@@ -116,6 +116,63 @@ NODES = [
     group_query(real(2, 3, 64), *real(2, 2, 3, 32), 0, [3, 3], softcap=2.0),
     group_query(real(2, 1, 64), *real(2, 2, 1, 32), 4, [5, 3], *real(2, 9, 8), do_rotary=1),
     group_query(real(1, 3, 128), None, None, 4, [7], local_window_size=3, scale=0.2),
+    group_query(real(2, 1, 64), *real(2, 2, 1, 32), 4, [5, 3], *[None] * 3, real(2, 1, 1, 5)),
+    group_query(real(1, 3, 64), *real(2, 1, 3, 32), 2, [5], *[None] * 4, real(4)),
+    group_query(real(1, 3, 64), *real(2, 1, 3, 32), 2, [5], smooth_softmax=1),
+    group_query(real(1, 3, 64), *real(2, 1, 3, 32), 2, [5], qk_output=0, smooth_softmax=-1),
+    multi_head(real(2, 5, 8), real(2, 5, 8), unidirectional=1),
+    *(
+        microsoft(
+            "MatMulBnb4",
+            real(3, 40),
+            codes(100) * 2,
+            real(13),
+            K=40,
+            N=5,
+            block_size=16,
+            quant_type=kind,
+        )
+        for kind in (0, 1)
+    ),
+    *(
+        microsoft(
+            "GatherBlockQuantized",
+            codes(7, 4 * bits) * 2,
+            [[6, 0], [-2, 3]],
+            real(7, 2),
+            zeros,
+            bits=bits,
+            block_size=16,
+            fed=0,
+        )
+        for bits, zeros in [(4, None), (4, codes(7, 1)), (8, codes(7, 2))]
+    ),
+    microsoft(
+        "QEmbedLayerNormalization",
+        *(
+            ints([4, 0, 2], [1, 1, 3]),
+            MASK,
+            codes(5, 8),
+            codes(6, 8),
+            codes(2, 8),
+            codes(8),
+            codes(8),
+            MASK,
+        ),
+        *np.float32([0.01, 0.02, 0.03, 0.02, 0.01]),
+        *np.uint8([50, 40, 30, 20, 60]),
+        outputs=2,
+        epsilon=1e-5,
+    ),
+    microsoft(
+        "DynamicQuantizeLSTM",
+        *(real(4, 2, 6), codes(2, 6, 20), codes(2, 5, 20), real(2, 40), *[None] * 4),
+        *coding([0.004, 0.006], [50, 45]),
+        *coding([0.005, 0.003], [48, 52]),
+        outputs=3,
+        hidden_size=5,
+        direction="bidirectional",
+    ),
     n_bits(4, None),
     n_bits(4, codes(5, 2)),
     n_bits(4, real(5, 3)),

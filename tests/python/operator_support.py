@@ -62,10 +62,12 @@ class Node:
         return onnxruntime_session(self.model()).run(None, self.feed())
 
 
-def onnxruntime_session(model):
+def onnxruntime_session(model, entries=None):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
+    for key, value in (entries or {}).items():
+        options.add_session_config_entry(key, value)
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

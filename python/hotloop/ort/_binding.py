@@ -97,6 +97,9 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """A call returns only once its outputs are complete."""
 
+    def _buffers(self) -> dict[str, Any]:
+        return {name: self._outputs[name]._tensor() for name in sorted(self._preallocated)}
+
     def _store(self, results: Mapping[str, OrtValue]) -> None:
         """Writes nothing unless every result fits."""
         for name in self._preallocated:
@@ -108,7 +111,8 @@ class IOBinding:
                 )
         for name, value in self._outputs.items():
             if name in self._preallocated:
-                value.update_inplace(results[name])
+                if value.data_ptr() != results[name].data_ptr():  # Or it was updated in place.
+                    value.update_inplace(results[name])
             else:
                 data = results[name]._data
                 stays = self._on_gpu[name] or not isinstance(data, GpuArray)

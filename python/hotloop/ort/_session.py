@@ -164,8 +164,10 @@ class InferenceSession:
         feed: Mapping[str, OrtValue],
         options: RunOptions | None,
         device: str,
+        buffers: Mapping[str, Any] | None = None,
     ) -> Iterator[OrtValue]:
-        for name, result in zip(names, self._run(names, feed, options, device), strict=True):
+        results = self._run(names, feed, options, device, buffers)
+        for name, result in zip(names, results, strict=True):
             yield OrtValue(result, self._output_types[name])
 
     def run_async(
@@ -200,9 +202,8 @@ class InferenceSession:
             raise RuntimeError("no output is bound; call bind_output first")
         device = "cuda" if any(iobinding._on_gpu.values()) else "cpu"
         try:
-            results = list(
-                self._values(self._checked_names(names), iobinding._inputs, run_options, device)
-            )
+            names, buffers = list(self._checked_names(names)), iobinding._buffers()
+            results = list(self._values(names, iobinding._inputs, run_options, device, buffers))
         except (hotloop.Error, ValueError) as error:
             raise RuntimeError(*error.args) from None
         iobinding._store(dict(zip(names, results, strict=True)))
@@ -233,6 +234,7 @@ class InferenceSession:
         given: Mapping[str, Any],
         options: RunOptions | None,
         device: str = "cpu",
+        buffers: Mapping[str, Any] | None = None,
     ) -> list[Any]:
         if options is not None and options.terminate:
             raise Fail("the call was stopped, since RunOptions.terminate is set")
@@ -248,7 +250,10 @@ class InferenceSession:
         try:
             if self._gpu is not None and self._stream:
                 _core.wait_for_stream(self._gpu, self._stream)
-            results = self._engine.run(feed, output_device=device)
+            if buffers:
+                results = self._engine._run_sharing(feed, buffers, device != "cpu")
+            else:
+                results = self._engine.run(feed, output_device=device)
         except hotloop.Error as error:
             self._require_inputs(given)
             raise translated(error) from None

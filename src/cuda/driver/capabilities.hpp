@@ -12,7 +12,8 @@ struct Capabilities {
   size_t shared_bytes;  ///< The most that one block may have. A multiprocessor has 1 KB more.
   int threads = 2048;   ///< That one multiprocessor holds at once.
 
-  bool mma = false;         ///< `mma.sync` for TF32, half and bfloat16.
+  bool mma = false;         ///< `mma.sync` for TF32 and bfloat16. All have it for half and int8.
+  bool float8 = false;      ///< Tensor cores take float8.
   bool wgmma = false;       ///< Products by whole warpgroups. They need sm_90a.
   bool async_copy = false;  ///< `cp.async`.
   bool tma = false;         ///< The tensor memory accelerator, which copies whole tiles.
@@ -38,6 +39,7 @@ constexpr Capabilities capabilities_of(int architecture, int multiprocessors) {
                      : is_turing         ? 1024
                                          : 1536,
           .mma = !is_turing,
+          .float8 = architecture >= 89,
           .wgmma = architecture == 90,
           .async_copy = !is_turing,
           .tma = architecture >= 90,

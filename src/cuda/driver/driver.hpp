@@ -38,6 +38,7 @@ struct Driver {
   HOTLOOP_IMPORT(cuMemcpyHtoDAsync);
   HOTLOOP_IMPORT(cuMemcpyDtoHAsync);
   HOTLOOP_IMPORT(cuMemcpyDtoDAsync);
+  HOTLOOP_IMPORT(cuMemcpy2DAsync);
   HOTLOOP_IMPORT(cuMemsetD8Async);
 
   HOTLOOP_IMPORT(cuStreamCreate);

@@ -1,4 +1,4 @@
-// Attention, on the kernel of attention.cuh.
+// Attention, on the kernels of attention.cuh and attention_decode.cuh.
 #include <algorithm>
 
 #include "cuda/emit/emitters.hpp"
@@ -9,18 +9,37 @@
 namespace hotloop::cuda {
 namespace {
 
+constexpr int kDecodeQueries = 16;
+constexpr int kMostSplits = 8;
+
 struct Form {
   int queries;
-  int keys;
+  int keys;  ///< That a warp takes at a time.
+  /// If not 0, it is the decoding kernel, whose warps share their queries and split the keys.
+  int key_warps = 0;
+
   auto operator<=>(const Form&) const = default;
+  int threads() const { return key_warps != 0 ? 32 * key_warps : 2 * queries; }
 };
+
+/// How many neighbours in the batch have the same keys and values.
+int64_t members_of(const AttentionStep& step) {
+  if (step.batch.empty() || !step.batch.back().is_constant()) return 1;
+  const size_t last = step.batch.size() - 1;
+  return step.keys.strides[last].is(0) && step.values.strides[last].is(0)
+             ? step.batch.back().constant()
+             : 1;
+}
 
 class Attention final : public StepKernels {
  public:
   Attention(const AttentionStep& step, const EmitContext& context)
       : step_(step),
         context_(context),
-        element_(context.program.buffers[step.queries.buffer].dtype) {}
+        element_(context.program.buffers[step.queries.buffer].dtype),
+        members_(members_of(step)) {}
+
+  bool serves_smaller_sizes() const override { return true; }
 
   size_t variants(Symbols symbols) const override { return candidates(symbols).size(); }
 
@@ -29,54 +48,104 @@ class Attention final : public StepKernels {
     const Form form = candidates(symbols).at(variant);
     if (blocks(form, symbols) == 0) return {};
     Launch launch = forms_.get(form, [&] { return generate(form); }).launch(symbols, addresses);
-    launch.grid[0] = blocks(form, symbols);
-    launch.threads = 2 * form.queries;
+    if (form.key_warps == 0) {
+      launch.grid[0] = blocks(form, symbols);
+    } else {
+      launch.cluster = splits(form, symbols);
+      launch.grid = {launch.cluster, static_cast<uint32_t>(blocks(form, symbols)), 1};
+    }
+    launch.threads = form.threads();
     launch.shared_bytes = shared_bytes(form);
     return {std::move(launch)};
   }
 
  private:
+  /// Before any split of the keys.
   int64_t blocks(Form form, Symbols symbols) const {
-    return ir::count_at(step_.batch, {symbols}) *
-           ceil_div(step_.query_rows.evaluate({symbols}), form.queries);
+    const int64_t together = form.key_warps != 0 ? members_ : 1;
+    return ir::count_at(step_.batch, {symbols}) / together *
+           ceil_div(together * step_.query_rows.evaluate({symbols}), form.queries);
   }
 
+  int splits(Form form, Symbols symbols) const {
+    const int64_t tiles =
+        ceil_div(step_.key_rows.evaluate({symbols}), int64_t{form.keys} * form.key_warps);
+    const int64_t room = 2L * context_.device.multiprocessors / blocks(form, symbols);
+    int count = 1;
+    while (context_.device.clusters && count < std::min<int64_t>(tiles, kMostSplits) &&
+           2L * count <= room)
+      count *= 2;
+    return count;
+  }
+
+  /// The size of the kernel's Shared.
   size_t shared_bytes(Form form) const {
     const size_t bytes = size_of(element_);
     const size_t line = ceil_div(step_.width, 16) * 16 * bytes + 16;
-    const size_t tiles = (form.queries + form.keys) * line + form.keys * (step_.width + 8) * bytes;
-    return std::max(tiles, sizeof(float) * 32 * form.queries);
+    const size_t tile = form.keys * (line + (step_.width + 8) * bytes);
+    if (form.key_warps == 0)
+      return std::max(form.queries * line + tile, sizeof(float) * 32 * form.queries);
+    const size_t results = sizeof(float) * kDecodeQueries * (step_.width + 8);
+    const size_t inbox = 32 * (kDecodeQueries * step_.width / 4 + kMostSplits) + 16;
+    return form.key_warps * std::max(tile, results) + kDecodeQueries * line +
+           (context_.device.clusters ? inbox : 0);
+  }
+
+  bool is_decoding(Symbols symbols) const {
+    constexpr int64_t kMostBlocks = 65535;  // Along a grid's second axis.
+    const int64_t queries = step_.query_rows.evaluate({symbols});
+    return queries <= 4 && step_.key_rows.evaluate({symbols}) > queries &&
+           blocks({kDecodeQueries, 0, 1}, symbols) <= kMostBlocks;
   }
 
   std::vector<Form> candidates(Symbols symbols) const {
     std::vector<Form> forms = {{64, 64}, {128, 64}, {64, 32}, {128, 32}, {32, 32}};
-    if (blocks(forms[0], symbols) < context_.device.multiprocessors)
+    size_t room = context_.device.shared_bytes;
+    if (is_decoding(symbols)) {
+      forms = {{kDecodeQueries, 32, 8},
+               {kDecodeQueries, 32, 4},
+               {kDecodeQueries, 16, 4},
+               {kDecodeQueries, 16, 2}};
+      room = std::min<size_t>(room, 96 << 10);  // Its neighbours' blocks should fit beside it.
+    } else if (blocks(forms[0], symbols) < context_.device.multiprocessors) {
       forms = {{64, 64}, {64, 128}, {32, 64}, {32, 32}};
-    std::erase_if(forms,
-                  [&](Form form) { return shared_bytes(form) > context_.device.shared_bytes; });
-    return forms;
+    }
+    std::erase_if(forms, [&](Form form) { return shared_bytes(form) > room; });
+    return forms.empty() ? std::vector<Form>{{16, 16}} : forms;
   }
 
-  void write_bias(Code& code) const {
+  /// Starts a method of a batch and a query, and returns the element of `view` there.
+  std::string open_reader(Code& code, std::string_view heading, const std::optional<View>& view,
+                          const ir::Dim& last) const {
     const size_t rank = step_.batch.size();
-    code.open(fmt::format("float bias(Index batch, Index i{}, Index i{}) const", rank, rank + 1));
-    if (step_.bias) {
-      ir::Shape sizes = step_.batch;
-      code.unflatten("batch", sizes, 0);
-      sizes.insert(sizes.end(), {step_.query_rows, step_.key_rows});
-      const std::string offset =
-          code.index(step_.bias->offset + ir::offset_at(ir::axes_of(sizes), step_.bias->strides));
-      code.line(
-          fmt::format("return {}[{}];", code.pointer(step_.bias->buffer, DType::Float32), offset));
-    } else {
-      code.line("return 0;");
-    }
+    code.open(
+        fmt::format("{}(Index batch, Index i{}, Index i{} = 0) const", heading, rank, rank + 1));
+    if (!view) return {};
+    ir::Shape sizes = step_.batch;
+    code.unflatten("batch", sizes, 0);
+    sizes.insert(sizes.end(), {step_.query_rows, last});
+    const std::string offset =
+        code.index(view->offset + ir::offset_at(ir::axes_of(sizes), view->strides));
+    return fmt::format(
+        "{}[{}]", code.pointer(view->buffer, context_.program.buffers[view->buffer].dtype), offset);
+  }
+
+  void write_mask(Code& code) const {
+    const std::string bias = open_reader(code, "float bias", step_.bias, step_.key_rows);
+    code.line(fmt::format("return {};", step_.bias ? bias : "0"));
+    code.close();
+    const std::string end = open_reader(code, "Index end", step_.ends, 1);
+    code.line(
+        step_.ends
+            ? fmt::format("return Index(greater(lesser<long long>({}, key_rows()), 0LL));", end)
+            : "return key_rows();");
     code.close();
   }
 
   Generated generate(Form form) const {
     ProblemWriter problem(context_.program, element_, step_.epilogue);
-    problem.constant("kStrict", context_.precision == Precision::FP32);
+    problem.constant("kPlainly", multiplies_plainly(element_, context_));
+    problem.constant("kHasEnds", step_.ends.has_value());
     problem.constant("kKeys", form.keys);
     problem.constant("kWidth", static_cast<int>(step_.width));
     problem.size("key_rows", step_.key_rows);
@@ -89,14 +158,21 @@ class Attention final : public StepKernels {
       problem.operand(name, *view, step_.batch);
       problem.size(fmt::format("{}_stride", name), view->strides[step_.batch.size()]);
     }
-    write_bias(problem.code);
-    return problem.finish(fmt::format("attention_{}x{}", form.queries, form.keys), 2 * form.queries,
+    write_mask(problem.code);
+    if (form.key_warps != 0) {
+      problem.constant("kMembers", static_cast<int>(members_));
+      return problem.finish(fmt::format("attention_decode_{}x{}", form.key_warps, form.keys),
+                            form.threads(), 1, "DecodeAttention<Problem>(problem).run();",
+                            "attention_decode.cuh");
+    }
+    return problem.finish(fmt::format("attention_{}x{}", form.queries, form.keys), form.threads(),
                           1, "run_attention(problem);", "attention.cuh");
   }
 
   const AttentionStep& step_;
   EmitContext context_;
   DType element_;
+  int64_t members_;
   Forms<Form> forms_;
 };
 

@@ -18,13 +18,6 @@ namespace {
 constexpr size_t kTensorMapBytes = 128;
 constexpr int64_t kLargestSharedLiteral = 8;
 
-/// The multiplier and shift of prelude.cuh's Divisor.
-std::array<uint32_t, 2> as_multiplication(int64_t value) {
-  const auto divisor = static_cast<uint64_t>(std::clamp<int64_t>(value, 1, INT32_MAX));
-  const auto shift = static_cast<uint32_t>(std::bit_width(divisor - 1));
-  return {static_cast<uint32_t>((((uint64_t{1} << shift) - divisor) << 32) / divisor + 1), shift};
-}
-
 }  // namespace
 
 std::string_view type_name(DType dtype) {
@@ -44,6 +37,20 @@ std::string_view type_name(DType dtype) {
   return kNames.at(static_cast<size_t>(is_narrow(dtype) ? DType::UInt8 : dtype));
 }
 
+std::string_view operand_name(DType dtype) {
+  return dtype == DType::Float8E4M3FN ? "Float8" : type_name(dtype);
+}
+
+int64_t common_factor(const Dim& size) {
+  int64_t factor = 1;
+  while (factor < 16 && ir::mod(size, 2 * factor).is(0)) factor *= 2;
+  return factor;
+}
+
+int64_t steady_factor(const Dim& size, const Program& program, Symbols symbols) {
+  return program.is_bounded(size) ? common_factor(size) : size.evaluate({symbols});
+}
+
 Launch Generated::launch(Symbols symbols, const Addresses& addresses) const {
   Launch launch{source};
   launch.arguments.resize(bytes);
@@ -51,6 +58,12 @@ Launch Generated::launch(Symbols symbols, const Addresses& addresses) const {
     const auto put = [&](auto value) {
       std::memcpy(&launch.arguments[field.offset], &value, sizeof(value));
     };
+    if (field.is_live) {
+      const SizeForm form = field.kind == Kind::Divisor ? SizeForm::Divisor : SizeForm::Number;
+      LiveSizes* const table = addresses.live_sizes;
+      put(table != nullptr ? addresses.live_table + table->offset_of(form, field.value) : 0);
+      continue;
+    }
     const int64_t value = field.value.evaluate({symbols});
     switch (field.kind) {
       case Kind::Map: break;
@@ -60,14 +73,14 @@ Launch Generated::launch(Symbols symbols, const Addresses& addresses) const {
       case Kind::Fault: put(addresses.fault); break;
       case Kind::Int32: put(static_cast<int32_t>(value)); break;
       case Kind::Int64: put(value); break;
-      case Kind::Divisor: put(as_multiplication(value)); break;
+      case Kind::Divisor: put(encode_size(SizeForm::Divisor, value)); break;
     }
   }
   return launch;
 }
 
 Code::Code(const Program& program, Sizes sizes)
-    : wide_(program.wide_indices), sizes_(sizes), scopes_(1) {}
+    : program_(program), wide_(program.wide_indices), sizes_(sizes), scopes_(1) {}
 
 void Code::line(std::string_view text) {
   text_.append(2 * (scopes_.size() - 1), ' ').append(text).push_back('\n');
@@ -94,18 +107,22 @@ std::string Code::name(std::string_view type, const std::string& expression) {
 }
 
 std::string Code::field(Generated::Field field, std::string_view type, size_t size) {
+  field.is_live = program_.is_bounded(field.value);
   const auto [known, is_new] =
       fields_.try_emplace(fmt::format("{} {} {} {}", static_cast<int>(field.kind), type,
                                       field.buffer, field.value.hash()),
                           fmt::format("a{}", fields_.size()));
   if (is_new) {
-    const size_t alignment = field.kind == Kind::Divisor ? sizeof(uint32_t) : size;
+    if (field.is_live) size = sizeof(uint64_t);
+    const size_t alignment =
+        field.kind == Kind::Divisor && !field.is_live ? sizeof(uint32_t) : size;
     field.offset = (generated_.bytes + alignment - 1) / alignment * alignment;
     generated_.bytes = field.offset + size;
     generated_.fields.push_back(field);
-    declarations_ += fmt::format("  {} {};\n", type, known->second);
+    declarations_ +=
+        fmt::format("  {}{} {};\n", type, field.is_live ? " const*" : "", known->second);
   }
-  return "arguments." + known->second;
+  return fmt::format("arguments.{}{}", known->second, field.is_live ? "[0]" : "");
 }
 
 std::string Code::size(const Dim& value) {
@@ -197,7 +214,14 @@ Dim Code::gathered(const std::string& name, const Dim& extent) {
 }
 
 std::string Code::pointer(BufferId buffer, DType dtype) {
+  if (const auto found = redirections_.find(buffer); found != redirections_.end())
+    return found->second;
   return field({.kind = Kind::Buffer, .buffer = buffer}, fmt::format("{}*", type_name(dtype)), 8);
+}
+
+std::string Code::number(ir::Scalar value) {
+  return field({.kind = Kind::Int32, .value = static_cast<int32_t>(value.bits)},
+               type_name(value.dtype), 4);
 }
 
 std::string Code::fault() { return field({.kind = Kind::Fault}, "int*", 8); }

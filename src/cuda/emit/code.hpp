@@ -19,6 +19,16 @@ inline constexpr BufferId kWorkspace = SIZE_MAX;
 /// The type's name in kernels.
 std::string_view type_name(DType dtype);
 
+/// The same for an operand of a product, where float8 is more than a byte to be moved.
+std::string_view operand_name(DType dtype);
+
+/// What divides `size` in this binding: its value, or if it is bounded, a power of two that divides
+/// it at all sizes.
+int64_t steady_factor(const ir::Dim& size, const Program& program, Symbols symbols);
+
+/// The largest power of two up to 16 that divides `size` at all sizes.
+int64_t common_factor(const ir::Dim& size);
+
 /// A kernel's source, and how to fill in its Arguments.
 struct Generated {
   struct Field {
@@ -27,6 +37,7 @@ struct Generated {
     size_t offset;
     BufferId buffer = 0;
     ir::Dim value;
+    bool is_live = false;  ///< The argument points to the value, among the LiveSizes.
   };
 
   std::shared_ptr<const Source> source;
@@ -105,6 +116,15 @@ class Code {
   ir::Dim gathered(const std::string& name, const ir::Dim& extent);
 
   std::string pointer(BufferId buffer, DType dtype);
+
+  /// From now on, `pointer` gives `variable` for this buffer.
+  void redirect(BufferId buffer, std::string variable) {
+    redirections_[buffer] = std::move(variable);
+  }
+
+  /// An argument that holds a float32 or an int32.
+  std::string number(ir::Scalar value);
+
   std::string fault();
 
   /// Must come before any other argument.
@@ -118,8 +138,10 @@ class Code {
   std::string size(const ir::Dim& value);
   std::string atom(const ir::Atom& atom);
 
+  const Program& program_;
   bool wide_;
   Sizes sizes_;
+  std::map<BufferId, std::string> redirections_;
   Generated generated_;
   std::string declarations_;
   std::string text_;

@@ -23,7 +23,7 @@ std::unique_ptr<StepKernels> emit(const Step& step, const EmitContext& context) 
             return kernel.inner.empty() ? emit_pointwise(kernel, context)
                                         : emit_reduction(kernel, context);
           },
-          [&](const MatMulStep& matmul) { return emit_matmul(matmul, context); },
+          [&](const MatMulStep& matmul) { return with_gemv(matmul, context); },
           [&](const ConvStep& conv) { return emit_conv(conv, context); },
           [&](const AttentionStep& attention) { return emit_attention(attention, context); },
           [&](const PrefixStep& prefix) { return emit_prefix(prefix, context); },
@@ -41,20 +41,22 @@ std::unique_ptr<StepKernels> emit_epilogue_from_workspace(const Kernel& epilogue
   const ir::Dim offset = ir::flatten_index(ir::axes_of(epilogue.outer), epilogue.outer) +
                          ir::Dim::axis(rank, parts) * ir::count_of(epilogue.outer);
   const Instruction load{
-      .kind = Kind::Load, .dtype = DType::Float32, .index = offset, .buffer = kWorkspace};
+      .kind = Kind::Load, .dtype = product_dtype(epilogue), .index = offset, .buffer = kWorkspace};
   Kernel kernel = epilogue;
   if (parts > 1) {
     kernel.inner = {parts};
     for (Instruction& instruction : kernel.instructions) {
       for (size_t& operand : instruction.operands) ++operand;
     }
-    for (Store& store : kernel.stores) ++store.value;
+    for (Store& store : kernel.stores) {
+      ++store.value;
+      if (store.gathered) ++*store.gathered;
+    }
     kernel.instructions.insert(kernel.instructions.begin(), load);
   }
   for (Instruction& instruction : kernel.instructions) {
     if (instruction.kind != Kind::Product) continue;
-    instruction =
-        parts > 1 ? Instruction{Kind::Reduce, DType::Float32, ir::ScalarOp::Add, {0}} : load;
+    instruction = parts > 1 ? Instruction{Kind::Reduce, load.dtype, ir::ScalarOp::Add, {0}} : load;
   }
   return parts > 1 ? emit_reduction(std::move(kernel), context)
                    : emit_pointwise(std::move(kernel), context);

@@ -13,6 +13,9 @@ std::unique_ptr<StepKernels> emit_attention(const AttentionStep& step, const Emi
 std::unique_ptr<StepKernels> emit_prefix(const PrefixStep& step, const EmitContext& context);
 std::unique_ptr<StepKernels> emit_scatter(const ScatterStep& step, const EmitContext& context);
 
+/// The kernels of `emit_matmul`, and ahead of them those for very few rows, where those suit.
+std::unique_ptr<StepKernels> with_gemv(const MatMulStep& step, const EmitContext& context);
+
 /// The target may be kWorkspace.
 std::unique_ptr<StepKernels> emit_sort(const SortStep& step, const EmitContext& context);
 
@@ -22,7 +25,7 @@ std::unique_ptr<StepKernels> emit_recurrence(const LoopStep& step, const EmitCon
 /// Whether the kernel only sets a first state that a recurrence's own kernel starts from.
 bool is_done_by_recurrence(const Kernel& kernel, const EmitContext& context);
 
-/// Runs an epilogue on a product that lies at the start of the workspace, as `parts` dense float32
+/// Runs an epilogue on a product that lies at the start of the workspace, as `parts` dense
 /// tensors to be summed.
 std::unique_ptr<StepKernels> emit_epilogue_from_workspace(const Kernel& epilogue, int64_t parts,
                                                           const EmitContext& context);

@@ -16,7 +16,8 @@ class Gemm final : public StepKernels {
   Gemm(GemmShape shape, const EmitContext& context)
       : shape_(std::move(shape)),
         context_(context),
-        is_strict_(shape_.element == DType::Float32 && context.precision == Precision::FP32) {}
+        is_plain_(multiplies_plainly(shape_.element, context)),
+        is_bounded_(shape_.is_bounded(context.program)) {}
 
   size_t variants(Symbols symbols) const override {
     const bool wgmma = suits_wgmma(symbols);
@@ -33,6 +34,8 @@ class Gemm final : public StepKernels {
     if (variant != 0 && tiling.wgmma != suits_wgmma(symbols)) return INFINITY;
     return cycles_of(tiling, sizes(symbols), context_.device);
   }
+
+  bool serves_smaller_sizes() const override { return true; }
 
   size_t workspace_bytes(Symbols symbols, size_t variant) const override {
     const Tiling tiling = tiling_of(symbols, variant);
@@ -83,7 +86,8 @@ class Gemm final : public StepKernels {
     // Split-K over a cluster has only eight parts, which is too few for a long, thin product.
     const bool is_thin =
         now.steps > 1024 && now.batches * now.rows * now.columns < int64_t{64} * 64 * 8;
-    return context_.device.wgmma && !is_strict_ && !is_thin && shape_.suits_tensor_maps(symbols);
+    return context_.device.wgmma && !is_plain_ && !is_bounded_ && !is_thin &&
+           shape_.suits_tensor_maps(symbols);
   }
 
   Tiling tiling_of(Symbols symbols, size_t variant) const {
@@ -105,7 +109,7 @@ class Gemm final : public StepKernels {
     const ir::Shape outer = {ir::count_of(shape_.batch) * parts, shape_.rows(), shape_.columns()};
     return {outer,
             {},
-            {{Instruction::Kind::Product, DType::Float32}},
+            {{Instruction::Kind::Product, product_dtype(shape_.epilogue)}},
             {{kWorkspace, ir::flatten_index(ir::axes_of(outer), outer), 0}}};
   }
 
@@ -151,7 +155,7 @@ class Gemm final : public StepKernels {
   }
 
   void write_portable(ProblemWriter& problem, const Tiling& tiling) const {
-    problem.constant("kStrict", is_strict_);
+    problem.constant("kPlainly", is_plain_);
     problem.constant("kWarpsAcross", tiling.rows == 32 || tiling.columns == 128 ||
                                              (tiling.rows == 64 && tiling.columns == 64)
                                          ? 2
@@ -182,6 +186,8 @@ class Gemm final : public StepKernels {
         has_partial_sums(tiling) ? partial_sums(tiling.splits) : shape_.epilogue;
     ProblemWriter problem(context_.program, shape_.element, epilogue, tiling.wgmma);
     problem.constant("kIsConv", shape_.conv != nullptr);
+    problem.type("Weight", shape_.weight);
+    problem.constant("kStepBytes", static_cast<int>(shape_.step_bytes));
     problem.constant("kTileRows", tiling.rows);
     problem.constant("kTileColumns", tiling.columns);
     problem.constant("kStages", tiling.stages);
@@ -205,7 +211,8 @@ class Gemm final : public StepKernels {
 
   GemmShape shape_;
   EmitContext context_;
-  bool is_strict_;
+  bool is_plain_;
+  bool is_bounded_;
   Forms<Tiling> forms_;
   mutable std::mutex mutex_;
   mutable std::map<int, std::unique_ptr<StepKernels>> finishers_;

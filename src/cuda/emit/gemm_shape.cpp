@@ -37,6 +37,7 @@ std::pair<int64_t, int64_t> corners(const ConvStep& conv, size_t axis, Symbols s
 
 GemmShape::GemmShape(const MatMulStep& step, const Program& program)
     : element(program.buffers[step.a.buffer].dtype),
+      weight(program.buffers[step.b.buffer].dtype),
       batch(step.batch),
       depth(step.depth),
       a(step.a),
@@ -45,6 +46,7 @@ GemmShape::GemmShape(const MatMulStep& step, const Program& program)
 
 GemmShape::GemmShape(const ConvStep& step, const Program& program)
     : element(program.buffers[step.image.buffer].dtype),
+      weight(program.buffers[step.weights.buffer].dtype),
       depth(step.channels),
       a(step.image),
       b(step.weights),
@@ -56,6 +58,16 @@ GemmShape::GemmShape(const ConvStep& step, const Program& program)
     conv = &step;
     steps = steps * (step.taps[0] * step.taps[1]);
   }
+}
+
+bool GemmShape::is_bounded(const Program& program) const {
+  ir::Shape sizes = {depth, a.offset, b.offset};
+  for (const ir::Shape* more : {&epilogue.outer, &a.strides, &b.strides})
+    sizes.insert(sizes.end(), more->begin(), more->end());
+  if (conv != nullptr)
+    sizes.insert(sizes.end(),
+                 {conv->input_size[0], conv->input_size[1], conv->pads[0], conv->pads[1]});
+  return std::ranges::any_of(sizes, [&](const ir::Dim& size) { return program.is_bounded(size); });
 }
 
 bool GemmShape::suits_tensor_maps(Symbols symbols) const {
@@ -76,7 +88,7 @@ bool GemmShape::suits_tensor_maps(Symbols symbols) const {
 std::vector<TensorMap> GemmShape::tensor_maps(int tile_rows, int tile_columns, Symbols symbols,
                                               const Addresses& addresses) const {
   const size_t bytes = size_of(element);
-  const auto step = static_cast<uint32_t>(128 / bytes);
+  const auto step = static_cast<uint32_t>(step_bytes / bytes);
   const auto describe = [&](size_t slot, const View& view, ir::Shape sizes,
                             std::vector<uint32_t> box) {
     TensorMap map{slot * 128, element,

@@ -6,11 +6,16 @@
 
 namespace hotloop::cuda {
 
+inline int64_t step_bytes_for(const ir::Dim& bytes) {
+  return !bytes.is_constant() || bytes.constant() > 64 ? 128 : bytes.constant() > 32 ? 64 : 32;
+}
+
 struct GemmShape {
   explicit GemmShape(const MatMulStep& step, const Program& program);
   explicit GemmShape(const ConvStep& step, const Program& program);
 
   DType element;
+  DType weight;  ///< Of `b`. It differs from `element` only in the sign of bytes.
   ir::Shape batch;
   ir::Dim depth;  ///< Of one tap.
   View a;         ///< [batch..., rows, depth], or a convolution's image.
@@ -20,12 +25,18 @@ struct GemmShape {
   /// Null for a matmul, and for a convolution that is one.
   const ConvStep* conv = nullptr;
 
-  /// Steps of 128 bytes through the depth of one tap, and of all.
-  ir::Dim steps_a_tap = ir::ceil_div(depth, static_cast<int64_t>(128 / size_of(element)));
+  /// A step through the depth. A short depth gets a short one, which TMA need not fill with zeros.
+  int64_t step_bytes = step_bytes_for(depth * static_cast<int64_t>(size_of(element)));
+
+  /// The steps through the depth of one tap, and of all.
+  ir::Dim steps_a_tap = ir::ceil_div(depth, step_bytes / static_cast<int64_t>(size_of(element)));
   ir::Dim steps = steps_a_tap;
 
   const ir::Dim& rows() const { return epilogue.outer[batch.size()]; }
   const ir::Dim& columns() const { return epilogue.outer.back(); }
+
+  /// Whether a bounded size enters the operands, which a tensor map would hold fixed.
+  bool is_bounded(const Program& program) const;
 
   bool suits_tensor_maps(Symbols symbols) const;
 

@@ -13,6 +13,7 @@
 #include <functional>
 #include "base/hash.hpp"
 #include "cuda/driver/capabilities.hpp"
+#include "cuda/emit/live_sizes.hpp"
 #include "hotloop/options.hpp"
 #include "program/program.hpp"
 
@@ -30,8 +31,8 @@ struct Source {
   Digest digest = hotloop::digest_of(text.data(), text.size());
 };
 
-/// A CUtensorMap with the 128-byte swizzle, which the runtime encodes into a launch's arguments.
-/// Axes are listed fastest first.
+/// A CUtensorMap, which the runtime encodes into a launch's arguments. Axes are listed fastest
+/// first. A row of the box has 32, 64 or 128 bytes, and is in the swizzle of that size.
 struct TensorMap {
   size_t argument_offset;
   DType dtype;  ///< float32 is rounded to TF32 on the way.
@@ -71,6 +72,8 @@ struct Addresses {
   std::span<const uint64_t> buffers;  ///< By BufferId.
   uint64_t workspace = 0;
   uint64_t fault = 0;  ///< The status word: a mapped int that a bad index sets to 1.
+  LiveSizes* live_sizes = nullptr;
+  uint64_t live_table = 0;
 };
 
 using Symbols = std::span<const int64_t>;
@@ -92,6 +95,10 @@ class StepKernels {
   /// A rough time, in cycles, for variant 0 or a lasting one. It is infinite if that cannot run at
   /// these sizes, and 0 for a step whose only lasting variant is 0.
   virtual double cycles(Symbols /*symbols*/, size_t /*variant*/) const { return 0; }
+
+  /// Whether launches that were made with the bounded sizes at their bounds are right for any
+  /// smaller sizes, so long as no extent of the step's domain is larger there.
+  virtual bool serves_smaller_sizes() const { return false; }
 
   /// Uninitialised scratch memory that the launches need.
   virtual size_t workspace_bytes(Symbols /*symbols*/, size_t /*variant*/) const { return 0; }

@@ -22,13 +22,6 @@ struct Form {
   auto operator<=>(const Form&) const = default;
 };
 
-/// What divides the size at all sizes.
-int64_t common_factor(const ir::Dim& size) {
-  int64_t factor = 1;
-  while (factor < 16 && ir::mod(size, 2 * factor).is(0)) factor *= 2;
-  return factor;
-}
-
 class Pointwise final : public StepKernels {
  public:
   Pointwise(Kernel kernel, const EmitContext& context)
@@ -40,6 +33,8 @@ class Pointwise final : public StepKernels {
   }
 
   size_t variants(Symbols symbols) const override { return candidates(symbols).size(); }
+
+  bool serves_smaller_sizes() const override { return true; }
 
   std::vector<Launch> launches(Symbols symbols, size_t variant,
                                const Addresses& addresses) const override {
@@ -56,14 +51,17 @@ class Pointwise final : public StepKernels {
   size_t row_axis() const { return std::max<size_t>(kernel_.outer.size(), 3) - 3; }
 
   std::vector<Form> candidates(Symbols symbols) const {
-    const std::vector<int64_t> sizes = ir::evaluate(kernel_.outer, {symbols});
+    const auto factor_of = [&](size_t axis) {
+      return steady_factor(kernel_.outer[axis], context_.program, symbols);
+    };
+    const size_t rank = kernel_.outer.size();
     const int64_t spare =
         ir::count_at(kernel_.outer, {symbols}) / (context_.device.multiprocessors * kBusyThreads);
     // A small kernel gains too little from wide accesses to be compiled again for some sizes.
     const bool is_steady = spare > 0 || kernel_.outer.back().is_constant();
-    const int widest =
-        dividing(is_steady ? sizes.back() : row_factor_, is_stencil_ ? 4 : widest_lanes(kernel_));
-    const int tallest = sizes.size() > 1 ? dividing(sizes[row_axis()], 8) : 1;
+    const int widest = dividing(is_steady ? factor_of(rank - 1) : row_factor_,
+                                is_stencil_ ? 4 : widest_lanes(kernel_));
+    const int tallest = rank > 1 ? dividing(factor_of(row_axis()), 8) : 1;
     Form best{widest, 1};
     const int wanted_rows = is_stencil_ ? (widest == 1 ? 8 : 4) : 4 / std::min(widest, 4);
     while (best.rows < std::min(tallest, wanted_rows) && 2 * best.rows * best.lanes <= spare)
@@ -97,7 +95,7 @@ class Pointwise final : public StepKernels {
     }
     // Every load comes before the first store, so that all are in flight together.
     for (VectorEmitter& emitter : emitters) {
-      for (const Store& store : kernel_.stores) emitter.value(store.value);
+      for (const Store& store : kernel_.stores) emitter.prepare(store);
     }
     for (VectorEmitter& emitter : emitters) {
       for (const Store& store : kernel_.stores) emitter.store(store);

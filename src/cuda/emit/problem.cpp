@@ -9,10 +9,11 @@ using Kind = Instruction::Kind;
 
 ProblemWriter::ProblemWriter(const Program& program, DType element, const Kernel& epilogue,
                              bool has_maps)
-    : code(program, Code::Sizes::Arguments), element_(element), epilogue_(epilogue) {
+    : code(program, Code::Sizes::Arguments), program_(program), epilogue_(epilogue) {
   code.open("struct Problem");
   code.line("using Index = ::Index;");
-  code.line(fmt::format("using Element = {};", type_name(element)));
+  type("Element", element);
+  type("Sum", product_dtype(epilogue));
   code.line("const Arguments& arguments;");
   if (has_maps) {
     for (const char* name : {"a", "b"}) {
@@ -34,12 +35,18 @@ void ProblemWriter::size(std::string_view name, const ir::Dim& value, size_t par
   code.close();
 }
 
+void ProblemWriter::type(std::string_view name, DType dtype) {
+  code.line(fmt::format("using {} = {};", name, operand_name(dtype)));
+}
+
 void ProblemWriter::operand(std::string_view name, const View& view, const ir::Shape& batch) {
-  code.open(fmt::format("const Element* {}(Index batch) const", name));
+  const DType dtype = program_.buffers[view.buffer].dtype;
+  code.open(fmt::format("const {}* {}(Index batch) const", operand_name(dtype), name));
   code.unflatten("batch", batch, 0);
   const std::string offset =
       code.index(view.offset + ir::offset_at(ir::axes_of(batch), view.strides));
-  code.line(fmt::format("return {} + {};", code.pointer(view.buffer, element_), offset));
+  code.line(fmt::format("return reinterpret_cast<const {}*>({}) + {};", operand_name(dtype),
+                        code.pointer(view.buffer, dtype), offset));
   code.close();
 }
 
@@ -106,7 +113,7 @@ void ProblemWriter::write_epilogue() {
   code.line("return inputs;");
   code.close();
 
-  open_method("void", "finish", ", const Inputs& inputs, Pack<float, kLanes> product");
+  open_method("void", "finish", ", const Inputs& inputs, Pack<Sum, kLanes> product");
   VectorEmitter finisher(code, epilogue_, axes, lanes);
   const auto supply = [&](size_t position, const std::string& array) {
     Lanes names;
@@ -119,6 +126,11 @@ void ProblemWriter::write_epilogue() {
   }
   for (const Store& store : epilogue_.stores) finisher.store(store);
   code.close();
+}
+
+bool multiplies_plainly(DType element, const EmitContext& context) {
+  if (element == DType::Float32 && context.precision == Precision::FP32) return true;
+  return !context.device.mma && (element == DType::Float32 || element == DType::BFloat16);
 }
 
 Generated ProblemWriter::finish(const std::string& name, int threads, int blocks,

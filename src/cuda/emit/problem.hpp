@@ -23,6 +23,9 @@ class ProblemWriter {
   /// A method whose result is `value`, in which axis `n` is the parameter `i<n>`.
   void size(std::string_view name, const ir::Dim& value, size_t parameters = 0);
 
+  /// `using name = dtype`.
+  void type(std::string_view name, DType dtype);
+
   /// `name(batch)`, the address of that batch's matrix.
   void operand(std::string_view name, const View& view, const ir::Shape& batch);
 
@@ -40,8 +43,11 @@ class ProblemWriter {
   void open_method(std::string_view result, std::string_view name,
                    std::string_view more_parameters);
 
-  DType element_;
+  const Program& program_;
   const Kernel& epilogue_;
 };
+
+/// Whether products of `element` do without tensor cores, which lack the type or would round it.
+bool multiplies_plainly(DType element, const EmitContext& context);
 
 }  // namespace hotloop::cuda

@@ -29,7 +29,7 @@ struct GemmSizes {
   int64_t batches;
   int64_t rows;
   int64_t columns;
-  int64_t steps;  ///< Of 128 bytes of depth.
+  int64_t steps;  ///< Of up to 128 bytes of depth.
 
   int64_t tiles(const Tiling& tiling) const;
 };

@@ -18,6 +18,15 @@ namespace {
 /// Beyond any axis of a kernel.
 constexpr size_t kLaneAxis = 1000;
 
+/// Whether a literal is likely to be a scale or a zero point of this one quantised layer. As
+/// arguments, those let many layers share a compiled kernel.
+bool is_layers_own(ir::Scalar number, const Kernel& kernel) {
+  constexpr std::array kCommon = {0.0, 1.0, 127.0, -128.0, 255.0, 0x1.8p23};
+  return (number.dtype == DType::Float32 || number.dtype == DType::Int32) &&
+         product_dtype(kernel) == DType::Int32 &&
+         std::ranges::count(kCommon, number.to_double()) == 0;
+}
+
 }  // namespace
 
 std::string literal(ir::Scalar value) {
@@ -76,12 +85,16 @@ Dim VectorEmitter::located(const Instruction& instruction, int lane) {
   });
 }
 
+bool VectorEmitter::is_alike(size_t instruction) {
+  const Lanes& lanes = value(instruction);
+  return std::ranges::count(lanes, lanes[0]) == lanes_;
+}
+
 Lanes VectorEmitter::load(const Instruction& instruction) {
   const std::string_view type = type_name(instruction.dtype);
   const std::string pointer = code_.pointer(instruction.buffer, instruction.dtype);
-  const bool gathers_alike = std::ranges::all_of(instruction.operands, [&](size_t operand) {
-    return std::ranges::count(value(operand), value(operand)[0]) == lanes_;
-  });
+  const bool gathers_alike =
+      std::ranges::all_of(instruction.operands, [&](size_t operand) { return is_alike(operand); });
   const Dim first = located(instruction, 0);
   Lanes lanes;
   if (gathers_alike && is_packed(first)) {
@@ -117,8 +130,10 @@ const Lanes& VectorEmitter::value(size_t position) {
   if (instruction.kind == Kind::Load) lanes = load(instruction);
   for (int lane = static_cast<int>(lanes.size()); lane < lanes_; ++lane) {
     if (instruction.kind == Kind::Literal) {
-      lanes.push_back(
-          code_.name(type_name(instruction.dtype), literal({instruction.dtype, instruction.bits})));
+      const ir::Scalar number{instruction.dtype, instruction.bits};
+      lanes.push_back(is_layers_own(number, kernel_)
+                          ? code_.number(number)
+                          : code_.name(type_name(number.dtype), literal(number)));
     } else if (instruction.kind == Kind::Index) {
       lanes.push_back(code_.wide(at_lane(located(instruction, lane), lane)));
     } else {
@@ -133,16 +148,29 @@ void VectorEmitter::store(const Store& store) {
   const DType dtype = kernel_.instructions[store.value].dtype;
   const std::string pointer = code_.pointer(store.buffer, dtype);
   const Lanes& lanes = value(store.value);
-  const Dim offset = store.offset.substitute(axes_);
-  if (is_packed(offset)) {
+  const auto offset_for = [&](int lane) {
+    if (!store.gathered) return store.offset.substitute(axes_);
+    return store.offset.substitute([&](const ir::Atom& leaf) -> std::optional<Dim> {
+      if (leaf.kind == AtomKind::Axis) return axes_[leaf.id];
+      if (leaf.kind != AtomKind::Gathered) return std::nullopt;
+      return code_.gathered(value(*store.gathered)[lane], leaf.operands[0]);
+    });
+  };
+  const Dim offset = offset_for(0);
+  if ((!store.gathered || is_alike(*store.gathered)) && is_packed(offset)) {
     code_.line(fmt::format("store_pack<{}>({} + {}, {{{{{}}}}});", lanes_, pointer,
                            code_.index(at_lane(offset, 0)), fmt::join(lanes, ", ")));
     return;
   }
   for (int lane = 0; lane < (offset.mentions(AtomKind::Axis, kLaneAxis) ? lanes_ : 1); ++lane) {
-    code_.line(
-        fmt::format("{}[{}] = {};", pointer, code_.index(at_lane(offset, lane)), lanes[lane]));
+    code_.line(fmt::format("{}[{}] = {};", pointer, code_.index(at_lane(offset_for(lane), lane)),
+                           lanes[lane]));
   }
+}
+
+void VectorEmitter::prepare(const Store& store) {
+  value(store.value);
+  if (store.gathered) value(*store.gathered);
 }
 
 std::string VectorEmitter::address(size_t position) {

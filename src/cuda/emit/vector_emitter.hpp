@@ -26,6 +26,8 @@ class VectorEmitter {
   /// Supplies a value that the caller has: a reduction's result, or the product.
   void set(size_t instruction, Lanes value) { values_[instruction] = std::move(value); }
 
+  /// Writes the code for all that the store needs.
+  void prepare(const Store& store);
   void store(const Store& store);
 
   /// The address of the first lane's element, for a Load that gathers nothing.
@@ -35,6 +37,7 @@ class VectorEmitter {
   ir::Dim at_lane(const ir::Dim& index, int lane) const;
   bool is_packed(const ir::Dim& offset) const;
   ir::Dim located(const Instruction& instruction, int lane);
+  bool is_alike(size_t instruction);  ///< In every lane.
   Lanes load(const Instruction& instruction);
   std::string apply(const Instruction& instruction, int lane);
 

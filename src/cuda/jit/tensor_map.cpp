@@ -14,9 +14,10 @@ constexpr size_t kMostAxes = 5;
 constexpr CUtensorMapL2promotion kPromotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
 
 CUtensorMapDataType element_type_of(DType dtype) {
+  if (size_of(dtype) == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   if (dtype == DType::Float32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   if (dtype == DType::Float16) return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
-  ensure(dtype == DType::BFloat16, "a tensor map holds floats of 16 or 32 bits");
+  ensure(dtype == DType::BFloat16, "a tensor map holds bytes, or floats of 16 or 32 bits");
   return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
 }
 
@@ -35,18 +36,22 @@ CUresult encode(const TensorMap& map, CUtensorMap& encoded) {
   std::array<cuuint64_t, kMostAxes> strides{};  // Never null, even for a single axis.
   std::ranges::copy(map.byte_strides, strides.begin());
   std::array<cuuint32_t, kMostAxes> steps{1, 1, 1, 1, 1};
+  const size_t row_bytes = map.box[0] * size_of(map.dtype);
+  const CUtensorMapSwizzle swizzle = row_bytes == 32   ? CU_TENSOR_MAP_SWIZZLE_32B
+                                     : row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                       : CU_TENSOR_MAP_SWIZZLE_128B;
   if (!map.im2col) {
     return driver().cuTensorMapEncodeTiled.attempt(
         &encoded, element_type_of(map.dtype), rank, pointer_to(map.address), map.sizes.data(),
-        strides.data(), map.box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-        CU_TENSOR_MAP_SWIZZLE_128B, kPromotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        strides.data(), map.box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+        kPromotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   }
   steps[1] = map.pixel_strides[0];
   steps[2] = map.pixel_strides[1];
   return driver().cuTensorMapEncodeIm2col.attempt(
       &encoded, element_type_of(map.dtype), rank, pointer_to(map.address), map.sizes.data(),
       strides.data(), map.lower_corner.data(), map.upper_corner.data(), map.box[0], map.box[1],
-      steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, kPromotion,
+      steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, kPromotion,
       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 

@@ -6,7 +6,7 @@
 
 inline constexpr int kPatchRows = 16;
 inline constexpr int kPatchColumns = 32;
-inline constexpr int kPatchFloats = kPatchRows * kPatchColumns;
+inline constexpr int kPatchSums = kPatchRows * kPatchColumns;
 
 template <class Index>
 struct Corner {
@@ -21,10 +21,11 @@ template <class Problem>
 class PatchWriter {
  public:
   using Index = typename Problem::Index;
+  using Sum = typename Problem::Sum;
   using At = Corner<Index>;
 
-  /// `staging` is this warp's own kPatchFloats of shared memory.
-  PatchWriter(const Problem& problem, float* staging) : problem_(problem), staging_(staging) {}
+  /// `staging` is this warp's own kPatchSums of shared memory.
+  PatchWriter(const Problem& problem, Sum* staging) : problem_(problem), staging_(staging) {}
 
   /// Starts reading what the epilogue needs for a patch, other than the sums.
   void load(At at) {
@@ -48,9 +49,9 @@ class PatchWriter {
   }
 
   /// Takes one of the patch's four m16n8 fragments.
-  void stage(int fragment, float a, float b, float c, float d) {
+  void stage(int fragment, Sum a, Sum b, Sum c, Sum d) {
     const int row = own_lane() / 4;
-    float* to = staged(row, fragment * 8 + own_lane() % 4 * 2);
+    Sum* to = staged(row, fragment * 8 + own_lane() % 4 * 2);
     store_pack<2>(to, {{a, b}});
     store_pack<2>(to + 8 * kPatchColumns, {{c, d}});
   }
@@ -72,7 +73,7 @@ class PatchWriter {
 
   /// Finishes all of a warp's sums, whose first patch is loaded. Slabs lie `slab_rows` apart.
   template <int kSlabs, int kSums>
-  void finish_all(At at, int slab_rows, const float (&sums)[kSlabs][kSums]) {
+  void finish_all(At at, int slab_rows, const Sum (&sums)[kSlabs][kSums]) {
     constexpr int kAcross = (kSums + 15) / 16;
     const auto corner = [&](int patch) {
       return At{at.batch, at.row + patch / kAcross * slab_rows,
@@ -86,7 +87,7 @@ class PatchWriter {
         if (known != patch) continue;
 #pragma unroll
         for (int fragment = 0; fragment < lesser(4, kSums / 4 - known % kAcross * 4); ++fragment) {
-          const float* from = &sums[known / kAcross][known % kAcross * 16 + fragment * 4];
+          const Sum* from = &sums[known / kAcross][known % kAcross * 16 + fragment * 4];
           stage(fragment, from[0], from[1], from[2], from[3]);
         }
       }
@@ -104,11 +105,11 @@ class PatchWriter {
   static Index own_pack(At at) { return at.column / kLanes + own_lane() % kPacks; }
 
   /// Swizzled, so that neither the writes nor the reads meet in a bank.
-  float* staged(int row, int column) const {
+  Sum* staged(int row, int column) const {
     return staging_ + row * kPatchColumns + (column ^ (row % 4 * 8));
   }
 
   const Problem& problem_;
-  float* staging_;
+  Sum* staging_;
   typename Problem::Inputs inputs_[kPasses];
 };

@@ -12,11 +12,11 @@ struct Window {
   Index x;
 };
 
-/// A place in the depth, which moves 128 bytes a step.
+/// A place in the depth, which moves `kStepBytes` a step.
 template <class Problem>
 struct DepthCursor {
   using Index = typename Problem::Index;
-  static constexpr int kStep = 128 / sizeof(typename Problem::Element);
+  static constexpr int kStep = Problem::kStepBytes / sizeof(typename Problem::Element);
 
   Index channel;
   int tap_x = 0;

@@ -25,7 +25,7 @@ class HopperGemm {
       for (Barrier& barrier : shared_.empty) initialize(&barrier, kWarps);
       if constexpr (kSplits > 1) {
         initialize(&shared_.delivered, 1);
-        arrive_expecting(&shared_.delivered, own_patches() * kSplits * kPatchFloats * 4);
+        arrive_expecting(&shared_.delivered, own_patches() * kSplits * kPatchSums * 4);
       }
       publish_barriers();
     }
@@ -46,7 +46,10 @@ class HopperGemm {
  private:
   using Index = typename Problem::Index;
   using T = typename Problem::Element;
+  using Sum = typename Problem::Sum;
   using Cursor = DepthCursor<Problem>;
+
+  static constexpr int kStepBytes = Problem::kStepBytes;
 
   static constexpr int kStages = Problem::kStages;
   static constexpr int kSplits = Problem::kSplits;
@@ -60,13 +63,13 @@ class HopperGemm {
   static constexpr int kFeederRegisters = 40;
 
   struct Stage {
-    char a[Problem::kTileRows][128];
-    char b[Problem::kTileColumns][128];
+    char a[Problem::kTileRows][kStepBytes];
+    char b[Problem::kTileColumns][kStepBytes];
   };
 
   /// The stages come last, so that a launch can leave off those that its blocks never reach.
   struct Shared {
-    float patches[kWarps + kInboxPatches][kPatchFloats];  ///< A warp's staging, then the inbox.
+    Sum patches[kWarps + kInboxPatches][kPatchSums];  ///< A warp's staging, then the inbox.
     Barrier full[kStages];
     Barrier empty[kStages];
     Barrier delivered;
@@ -84,7 +87,7 @@ class HopperGemm {
     }
   };
 
-  using Sums = float[kSlabs][Problem::kTileColumns / 2];
+  using Sums = Sum[kSlabs][Problem::kTileColumns / 2];
 
   static Index first_tile() { return static_cast<Index>(blockIdx.x / kSplits); }
   static Index tile_stride() { return static_cast<Index>(gridDim.x / kSplits); }
@@ -157,21 +160,15 @@ class HopperGemm {
   }
 
   void multiply_stage(Sums& sums, const Stage& stage, int warp, bool keep) {
-    const auto a = tile_descriptor(stage.a[warp / 4 * 64]);
-    const auto b = tile_descriptor(stage.b);
+    const auto a = tile_descriptor<kStepBytes>(stage.a[warp / 4 * 64]);
+    const auto b = tile_descriptor<kStepBytes>(stage.b);
     begin_products();
 #pragma unroll
     for (int part = 0; part < Problem::kPartsAStep; ++part) {
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        const auto rows = a + slab * kSlabRows * 8 + 2 * part;
-        if constexpr (scalar::kSame<T, Half>) {
-          wgmma_half(sums[slab], rows, b + 2 * part, keep || part > 0);
-        } else if constexpr (scalar::kSame<T, BFloat>) {
-          wgmma_bfloat(sums[slab], rows, b + 2 * part, keep || part > 0);
-        } else {
-          wgmma_tf32(sums[slab], rows, b + 2 * part, keep || part > 0);
-        }
+        wgmma(Operands<T, typename Problem::Weight>{}, sums[slab],
+              a + slab * kSlabRows * kStepBytes / 16 + 2 * part, b + 2 * part, keep || part > 0);
       }
     }
     commit_products();
@@ -193,7 +190,7 @@ class HopperGemm {
 #pragma unroll
     for (auto& slab : sums) {
 #pragma unroll
-      for (float& sum : slab) pin(sum);
+      for (Sum& sum : slab) pin(sum);
     }
   }
 
@@ -204,7 +201,7 @@ class HopperGemm {
             tile.column + patch % kAcross * kPatchColumns};
   }
 
-  float* inbox(int slot, int sender, int fragment) const {
+  Sum* inbox(int slot, int sender, int fragment) const {
     return shared_.patches[kWarps + slot * kSplits + sender] +
            (fragment * 32 + threadIdx.x % 32) * 4;
   }
@@ -215,19 +212,19 @@ class HopperGemm {
     for (int fragment = 0; fragment < 4 * kSlabs * kAcross; ++fragment) {
       const int slab = fragment / 4 / kAcross;
       const int patch = (slab * kWarps + warp) * kAcross + fragment / 4 % kAcross;
-      const float* from = &sums[slab][fragment % (4 * kAcross) * 4];
+      const Sum* from = &sums[slab][fragment % (4 * kAcross) * 4];
       send(patch % kSplits, inbox(patch / kSplits, rank_, fragment % 4), &shared_.delivered,
-           from[0], from[1], from[2], from[3]);
+           Pack<Sum, 4>{{from[0], from[1], from[2], from[3]}});
     }
     await(&shared_.delivered, 0);
     for (int slot = warp; slot < own_patches(); slot += kWarps) {
       if (slot != warp) writer.load(patch_in(slot, tile));
 #pragma unroll
       for (int fragment = 0; fragment < 4; ++fragment) {
-        Pack<float, 4> total = load_pack<4>(inbox(slot, 0, fragment));
+        Pack<Sum, 4> total = load_pack<4>(inbox(slot, 0, fragment));
 #pragma unroll
         for (int sender = 1; sender < kSplits; ++sender) {
-          const Pack<float, 4> part = load_pack<4>(inbox(slot, sender, fragment));
+          const Pack<Sum, 4> part = load_pack<4>(inbox(slot, sender, fragment));
           for (int lane = 0; lane < 4; ++lane) total.lane[lane] += part.lane[lane];
         }
         writer.stage(fragment, total.lane[0], total.lane[1], total.lane[2], total.lane[3]);

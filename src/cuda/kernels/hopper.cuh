@@ -2,7 +2,7 @@
 // and `wgmma`, which needs sm_90a.
 #pragma once
 
-#include "intrinsics.cuh"
+#include "prelude.cuh"
 
 struct alignas(64) TensorMap {
   unsigned long long opaque[16];
@@ -56,11 +56,14 @@ inline unsigned address_in_block(const void* shared, int rank) {
 }
 
 /// Stores to `to` in the cluster's block `rank`, and counts the bytes on that block's `barrier`.
-inline void send(int rank, float* to, Barrier* barrier, float a, float b, float c, float d) {
+template <class T>
+inline void send(int rank, T* to, Barrier* barrier, const Pack<T, 4>& values) {
+  const auto words = scalar::bitcast<Pack<unsigned, 4>>(values);
   asm volatile(
-      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2,%3,%4,%5}, [%1];" ::
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2,%3,%4,%5}, [%1];" ::
           "r"(address_in_block(to, rank)),
-      "r"(address_in_block(barrier, rank)), "f"(a), "f"(b), "f"(c), "f"(d)
+      "r"(address_in_block(barrier, rank)), "r"(words.lane[0]), "r"(words.lane[1]),
+      "r"(words.lane[2]), "r"(words.lane[3])
       : "memory");
 }
 
@@ -109,10 +112,12 @@ inline void raise_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-/// Names a tile in shared memory whose rows are 128 bytes, in the 128-byte swizzle. Adding 2 moves
-/// 32 bytes along the rows.
+/// Names a tile in shared memory whose rows are 32, 64 or 128 bytes, in the swizzle of that size.
+/// Adding 2 moves 32 bytes along the rows.
+template <int kRowBytes>
 inline unsigned long long tile_descriptor(const void* tile) {
-  return (shared_address(tile) & 0x3ffff) >> 4 | 64ULL << 32 | 1ULL << 62;
+  constexpr unsigned long long kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+  return (shared_address(tile) & 0x3ffff) >> 4 | (kRowBytes / 2ULL) << 32 | kSwizzle << 62;
 }
 
 inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -125,8 +130,9 @@ inline void await_products() {
 
 /// Keeps the compiler from reading a sum before `await_products`.
 inline void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+inline void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
-// `wgmma_tf32(sums, a, b, keep)` and its kin: a warpgroup's `sums = a b' + (keep ? sums : 0)` for
+// `wgmma(Operands<A, B>, sums, a, b, keep)` is a warpgroup's `sums = a b' + (keep ? sums : 0)` for
 // 64 rows of `a`, twice as many rows of `b` as there are sums, and 32 bytes of depth. Warp w has
 // rows 16w to 16w + 15, and each four sums are an m16n8 fragment.
 // clang-format off
@@ -138,24 +144,31 @@ inline void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
                                         ",%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
 #define HOTLOOP_TEXT_128 HOTLOOP_TEXT_96 ",%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114" \
                                          ",%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
-#define HOTLOOP_SUMS_4(at) "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
-#define HOTLOOP_SUMS_AT(at) HOTLOOP_SUMS_4(at), HOTLOOP_SUMS_4(at + 4), HOTLOOP_SUMS_4(at + 8), HOTLOOP_SUMS_4(at + 12)
-#define HOTLOOP_SUMS_16 HOTLOOP_SUMS_AT(0)
-#define HOTLOOP_SUMS_32 HOTLOOP_SUMS_16, HOTLOOP_SUMS_AT(16)
-#define HOTLOOP_SUMS_48 HOTLOOP_SUMS_32, HOTLOOP_SUMS_AT(32)
-#define HOTLOOP_SUMS_64 HOTLOOP_SUMS_48, HOTLOOP_SUMS_AT(48)
-#define HOTLOOP_SUMS_96 HOTLOOP_SUMS_64, HOTLOOP_SUMS_AT(64), HOTLOOP_SUMS_AT(80)
-#define HOTLOOP_SUMS_128 HOTLOOP_SUMS_96, HOTLOOP_SUMS_AT(96), HOTLOOP_SUMS_AT(112)
-#define HOTLOOP_WGMMA(name, count, shape, tail)                                                  \
-  inline void name(float (&sums)[count], unsigned long long a, unsigned long long b, int keep) { \
+#define HOTLOOP_SUMS_4(as, at) as(sums[at]), as(sums[at + 1]), as(sums[at + 2]), as(sums[at + 3])
+#define HOTLOOP_SUMS_AT(as, at) HOTLOOP_SUMS_4(as, at), HOTLOOP_SUMS_4(as, at + 4), HOTLOOP_SUMS_4(as, at + 8), HOTLOOP_SUMS_4(as, at + 12)
+#define HOTLOOP_SUMS_16(as) HOTLOOP_SUMS_AT(as, 0)
+#define HOTLOOP_SUMS_32(as) HOTLOOP_SUMS_16(as), HOTLOOP_SUMS_AT(as, 16)
+#define HOTLOOP_SUMS_48(as) HOTLOOP_SUMS_32(as), HOTLOOP_SUMS_AT(as, 32)
+#define HOTLOOP_SUMS_64(as) HOTLOOP_SUMS_48(as), HOTLOOP_SUMS_AT(as, 48)
+#define HOTLOOP_SUMS_96(as) HOTLOOP_SUMS_64(as), HOTLOOP_SUMS_AT(as, 64), HOTLOOP_SUMS_AT(as, 80)
+#define HOTLOOP_SUMS_128(as) HOTLOOP_SUMS_96(as), HOTLOOP_SUMS_AT(as, 96), HOTLOOP_SUMS_AT(as, 112)
+
+// Each is a template, so that only the one in use costs the compiler more than reading it.
+#define HOTLOOP_WGMMA(A, B, Sum, as, count, form, tail)                                          \
+  template <int = 0>                                                                             \
+  inline void wgmma(Operands<A, B>, Sum (&sums)[count], unsigned long long a,                    \
+                    unsigned long long b, int keep) {                                            \
     asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %2, 0; wgmma.mma_async.sync.aligned."     \
-                 shape " {" HOTLOOP_TEXT_##count "}, %0, %1, keep, 1, 1" tail "; }"              \
-                 : "+l"(a), "+l"(b), "+r"(keep), HOTLOOP_SUMS_##count);                          \
+                 form " {" HOTLOOP_TEXT_##count "}, %0, %1, keep" tail "; }"                     \
+                 : "+l"(a), "+l"(b), "+r"(keep), HOTLOOP_SUMS_##count(as));                      \
   }
-#define HOTLOOP_WGMMAS(count, columns)                                          \
-  HOTLOOP_WGMMA(wgmma_tf32, count, "m64n" #columns "k8.f32.tf32.tf32", "")      \
-  HOTLOOP_WGMMA(wgmma_half, count, "m64n" #columns "k16.f32.f16.f16", ", 0, 0") \
-  HOTLOOP_WGMMA(wgmma_bfloat, count, "m64n" #columns "k16.f32.bf16.bf16", ", 0, 0")
+#define HOTLOOP_WGMMAS(count, columns)                                                                        \
+  HOTLOOP_WGMMA(float, float, float, "+f", count, "m64n" #columns "k8.f32.tf32.tf32", ", 1, 1")               \
+  HOTLOOP_WGMMA(Half, Half, float, "+f", count, "m64n" #columns "k16.f32.f16.f16", ", 1, 1, 0, 0")            \
+  HOTLOOP_WGMMA(BFloat, BFloat, float, "+f", count, "m64n" #columns "k16.f32.bf16.bf16", ", 1, 1, 0, 0")      \
+  HOTLOOP_WGMMA(Float8, Float8, float, "+f", count, "m64n" #columns "k32.f32.e4m3.e4m3", ", 1, 1")            \
+  HOTLOOP_WGMMA(signed char, signed char, int, "+r", count, "m64n" #columns "k32.s32.s8.s8", "")              \
+  HOTLOOP_WGMMA(unsigned char, signed char, int, "+r", count, "m64n" #columns "k32.s32.u8.s8", "")
 HOTLOOP_WGMMAS(16, 32)
 HOTLOOP_WGMMAS(32, 64)
 HOTLOOP_WGMMAS(48, 96)

@@ -2,6 +2,8 @@
 // -default-device, so functions need no annotation, and with a HAS_ macro for each capability.
 #pragma once
 
+#include "operands.cuh"
+
 /// Declares a kernel. `blocks` is how many should fit on a multiprocessor.
 #define HOTLOOP_KERNEL(name, threads, blocks)                   \
   extern "C" __global__ void __launch_bounds__(threads, blocks) \
@@ -78,19 +80,60 @@ inline void await_copies() {
 #endif
 }
 
-#ifdef HAS_MMA
-// One warp's `sums += a b`, with PTX's fragment layouts: m16n8k8 for TF32, m16n8k16 for halves.
-#define HOTLOOP_MMA(name, shape, type)                                              \
-  inline void name(float(&sums)[4], const unsigned(&a)[4], const unsigned(&b)[2]) { \
-    asm("mma.sync.aligned." shape ".row.col.f32." type "." type                     \
-        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));        \
+/// `a * b + c` for two halves in each word.
+inline unsigned fma_halves(unsigned a, unsigned b, unsigned c) {
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+/// Each hexadecimal digit of `choice` picks a byte: 0 to 3 are those of `a`, and 4 to 7 those of
+/// `b`.
+inline unsigned permute_bytes(unsigned a, unsigned b, unsigned choice) {
+  return __byte_perm(a, b, choice);
+}
+
+// `mma(Operands<A, B>, sums, a, b)` is one warp's `sums += a b`, for 16 rows, 8 columns and 32
+// bytes of depth, with PTX's fragment layouts.
+// clang-format off
+#define HOTLOOP_MMA(A, B, Sum, holder, form)                                                      \
+  inline void mma(Operands<A, B>, Sum (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2]) { \
+    asm("mma.sync.aligned." form " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"         \
+        : holder(sums[0]), holder(sums[1]), holder(sums[2]), holder(sums[3])                      \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                      \
   }
-HOTLOOP_MMA(mma_tf32, "m16n8k8", "tf32")
-HOTLOOP_MMA(mma_half, "m16n8k16", "f16")
-HOTLOOP_MMA(mma_bfloat, "m16n8k16", "bf16")
+#ifdef HAS_MMA
+HOTLOOP_MMA(float, float, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
+HOTLOOP_MMA(Half, Half, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+HOTLOOP_MMA(BFloat, BFloat, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+HOTLOOP_MMA(signed char, signed char, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+HOTLOOP_MMA(unsigned char, signed char, int, "+r", "m16n8k32.row.col.s32.u8.s8.s32")
+#else
+// sm_75 has tensor cores for halves and bytes alone, and its instructions are smaller.
+inline void mma(Operands<Half, Half>, float (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  for (int part = 0; part < 2; ++part) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[2 * part]), "r"(a[2 * part + 1]), "r"(b[part]));
+  }
+}
+#define HOTLOOP_SMALL_MMA(A, type)                                                                \
+  inline void mma(Operands<A, signed char>, int (&sums)[4], const unsigned (&a)[4],               \
+                  const unsigned (&b)[2]) {                                                       \
+    for (int part = 0; part < 4; ++part) {                                                        \
+      asm("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"    \
+          : "+r"(sums[part % 2 * 2]), "+r"(sums[part % 2 * 2 + 1])                                \
+          : "r"(a[part]), "r"(b[part / 2]));                                                      \
+    }                                                                                             \
+  }
+HOTLOOP_SMALL_MMA(signed char, "s8")
+HOTLOOP_SMALL_MMA(unsigned char, "u8")
+#undef HOTLOOP_SMALL_MMA
+#endif
+#if __CUDA_ARCH__ >= 890
+HOTLOOP_MMA(Float8, Float8, float, "+f", "m16n8k32.row.col.f32.e4m3.e4m3.f32")
+#endif
 #undef HOTLOOP_MMA
+// clang-format on
 
 /// Loads a word from each of four matrices of eight 16-byte lines in shared memory. Lane l names
 /// line l % 8 of matrix l / 8, and gets word l % 4 of line l / 4. If `kTransposed`, each matrix is
@@ -112,12 +155,11 @@ inline void load_matrices(unsigned (&words)[4], const void* line) {
 
 /// Tensor cores truncate, which would bias every layer the same way.
 inline unsigned round_to_tf32(float x) {
-  unsigned bits;
+  unsigned bits = 0;
 #if __CUDA_ARCH__ >= 900  // One instruction, where the older form takes three.
   asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-#else
+#elif __CUDA_ARCH__ >= 800
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
 #endif
   return bits;
 }
-#endif

@@ -6,8 +6,6 @@
 #include "scalar_functions.hpp"
 
 using namespace hotloop;
-using scalar::BFloat;
-using scalar::Half;
 
 /// Division of 31-bit numbers by one that is fixed at launch, as a multiplication.
 struct Divisor {

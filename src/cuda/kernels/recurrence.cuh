@@ -76,8 +76,8 @@ struct SharedState {
             shuffle(scalar::bitcast<unsigned>(value), at * kParts + lane % kParts));
       }
       for (int rank = lane % kCopies * 4 + lane / kParts; rank < kBlocks; rank += 4 * kCopies) {
-        send(rank, &halves[half][row][unit / 4 * 4], &arrived[half], units[0], units[1], units[2],
-             units[3]);
+        send(rank, &halves[half][row][unit / 4 * 4], &arrived[half],
+             Pack<float, 4>{{units[0], units[1], units[2], units[3]}});
       }
       await(&arrived[half], iteration / 2 % 2);
       if (threadIdx.x == 0) arrive_expecting(&arrived[half], kBytes);

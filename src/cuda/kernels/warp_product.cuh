@@ -1,5 +1,5 @@
-// One warp's product of two tiles in shared memory: on tensor cores from sm_80 on, and with plain
-// multiplications before that or when fp32 is strict.
+// One warp's product of two tiles in shared memory: on tensor cores where they take the type, and
+// with plain multiplications where they do not or when fp32 is strict.
 #pragma once
 
 #include "prelude.cuh"
@@ -30,7 +30,6 @@ struct alignas(16) Tile {
     return kAlongDepth ? lines[row][depth] : lines[depth][row];
   }
 
-#ifdef HAS_MMA
   /// This lane's words of 16 rows and two chunks of depth: one left operand of `mma`, or if
   /// `kIsRight` two right ones.
   template <bool kIsRight>
@@ -56,7 +55,6 @@ struct alignas(16) Tile {
       for (unsigned& word : words) word = round_to_tf32(scalar::bitcast<float>(word));
     }
   }
-#endif
 
   /// Starts the block's copy of the tile. `source(line)` gives a Line, whose elements from `length`
   /// on are taken as zeros.
@@ -101,7 +99,6 @@ struct HeldTile {
     return scalar::bitcast<float>(shuffle(held, (own_lane() & ~3) + column % 8 / 2));
   }
 
-#ifdef HAS_MMA
   template <bool kIsRight>
   void load(unsigned (&words)[4], int /*row*/, int depth) const {
     static_assert(!kIsRight);
@@ -116,14 +113,11 @@ struct HeldTile {
       }
     }
   }
-#endif
 };
 
-#ifdef HAS_MMA
-template <int kSlabs, int kSums, class A, class B>
-inline void multiply_on_tensor_cores(float (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
+template <class Sum, int kSlabs, int kSums, class A, class B>
+inline void multiply_on_tensor_cores(Sum (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
                                      int column) {
-  using T = typename A::Element;
 #pragma unroll
   for (int depth = 0; depth < A::kDepth; depth += 2 * B::kChunk) {
     unsigned left[kSlabs][4];
@@ -138,19 +132,12 @@ inline void multiply_on_tensor_cores(float (&sums)[kSlabs][kSums], const A& a, i
       const unsigned right[2] = {pair[at % 8 / 2], pair[at % 8 / 2 + 1]};
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        auto& fragment = reinterpret_cast<float(&)[4]>(sums[slab][at]);
-        if constexpr (scalar::kSame<T, Half>) {
-          mma_half(fragment, left[slab], right);
-        } else if constexpr (scalar::kSame<T, BFloat>) {
-          mma_bfloat(fragment, left[slab], right);
-        } else {
-          mma_tf32(fragment, left[slab], right);
-        }
+        mma(Operands<typename A::Element, typename B::Element>{},
+            reinterpret_cast<Sum(&)[4]>(sums[slab][at]), left[slab], right);
       }
     }
   }
 }
-#endif
 
 template <int kSlabs, int kSums, class A, class B>
 inline void multiply_plainly(float (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
@@ -173,15 +160,12 @@ inline void multiply_plainly(float (&sums)[kSlabs][kSums], const A& a, int row, 
 }
 
 /// sums += a[row on] b[column on]'. Each slab is 16 rows, and each four sums an m16n8 fragment.
-template <bool kStrict, int kSlabs, int kSums, class A, class B>
-inline void multiply_tiles(float (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
+template <bool kPlainly, class Sum, int kSlabs, int kSums, class A, class B>
+inline void multiply_tiles(Sum (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
                            int column) {
-#ifdef HAS_MMA
-  if constexpr (!kStrict || sizeof(typename A::Element) == 2) {
-    multiply_on_tensor_cores(sums, a, row, b, column);
-  } else
-#endif
-  {
+  if constexpr (kPlainly) {
     multiply_plainly(sums, a, row, b, column);
+  } else {
+    multiply_on_tensor_cores(sums, a, row, b, column);
   }
 }

@@ -4,6 +4,7 @@
 #include "cuda/driver/memory.hpp"
 #include "cuda/emit/emitters.hpp"
 #include "cuda/library/problems.hpp"
+#include "program/symbol_use.hpp"
 
 namespace hotloop::cuda {
 namespace {
@@ -92,7 +93,9 @@ class LibraryVariants final : public StepKernels {
 
 std::unique_ptr<StepKernels> library_variants(const Step& step, const EmitContext& context,
                                               Libraries& libraries) {
-  if (std::holds_alternative<MatMulStep>(step.work)) {
+  if (uses_bounded_sizes(step, context.program)) return nullptr;
+  if (const auto* product = std::get_if<MatMulStep>(&step.work)) {
+    if (product->packing || product->prologue) return nullptr;
     return std::make_unique<LibraryVariants<MatMulStep>>(step, context, libraries);
   }
   if (std::holds_alternative<ConvStep>(step.work)) {

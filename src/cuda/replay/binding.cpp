@@ -50,8 +50,8 @@ Binding::Binding(const CompiledProgram& program, const Call& call, Choices choic
       runtime_(program.runtime()),
       context_(context),
       choices_(std::move(choices)),
-      layout_(program.lay_out(call.symbols, program.workspace_bytes(call.symbols, choices_.steps),
-                              context, runtime_.switches.guard ? Room::Exact : room)),
+      layout_(program.lay_out(call, program.workspace_bytes(call.symbols, choices_.steps), context,
+                              runtime_.switches.guard ? Room::Exact : room)),
       ports_(std::in_place, program, call, layout_, context) {
   ++runtime_.counters.binds;
   if (program.is_too_long(call.symbols)) return;
@@ -104,8 +104,9 @@ bool Binding::move_on(const Call& call, const Choices& choices) {
   return true;
 }
 
-void Binding::launch_plainly(std::vector<Task> tasks, const Step* step) {
+void Binding::launch_plainly(std::vector<Task> tasks, const Step* step, Symbols symbols) {
   runtime_.jit.load(tasks);
+  program_.send_live_sizes(symbols, context_);
   for (const Task& task : tasks) {
     for (const Launch& launch : task.launches) {
       try {
@@ -126,12 +127,12 @@ void Binding::launch_plainly(std::vector<Task> tasks, const Step* step) {
 }
 
 void Binding::launch_plainly(Symbols symbols) {
-  launch_plainly(ports_->first_tasks(), nullptr);
+  launch_plainly(ports_->first_tasks(), nullptr, symbols);
   program_.for_each_run(symbols, [&](size_t step, Symbols current) {
     launch_plainly({program_.task(step, current, choices_.steps[step], layout_)},
-                   program_.steps()[step].step);
+                   program_.steps()[step].step, current);
   });
-  launch_plainly(ports_->last_tasks(), nullptr);
+  launch_plainly(ports_->last_tasks(), nullptr, symbols);
 }
 
 void Binding::compute(Symbols symbols) {
@@ -139,6 +140,7 @@ void Binding::compute(Symbols symbols) {
     launch_plainly(symbols);
     return;
   }
+  program_.send_live_sizes(symbols, context_);
   graph_->launch(context_.stream());
   ++runtime_.counters.graph_launches;
   runtime_.counters.kernels += kernels_;
@@ -152,7 +154,8 @@ void Binding::check_all_guards() const {
         fmt::format("which step {} ({}) writes", index, summary_of(step.step->origins));
     check_guards(layout_.workspaces[index], "the workspace, " + writer, context_.stream());
     for (const BufferId buffer : step.accesses.writes) {
-      if (layout_.addresses[buffer] == 0) continue;
+      const bool is_callers = program_.program().buffers[buffer].kind == Buffer::Kind::State;
+      if (layout_.addresses[buffer] == 0 || is_callers) continue;
       check_guards(layout_.range_of(buffer), fmt::format("buffer {}, {}", buffer, writer),
                    context_.stream());
     }

@@ -29,7 +29,7 @@ class Binding {
   void check_all_guards() const;
   void compute(Symbols symbols);
   void launch_plainly(Symbols symbols);
-  void launch_plainly(std::vector<Task> tasks, const Step* step);
+  void launch_plainly(std::vector<Task> tasks, const Step* step, Symbols symbols);
 
   const CompiledProgram& program_;
   Runtime& runtime_;

@@ -29,6 +29,46 @@ CompiledProgram::CompiledProgram(Program program, Runtime& runtime)
       constants_(runtime.constants.upload(program_, *runtime.contexts.take(), runtime.counters)) {
   add_steps(program_.steps, true);
   for (Buffer& buffer : program_.buffers) buffer.contents = {};
+  if (!program_.bounds.empty()) bounded_extents_ = find_bounded_extents();
+}
+
+std::optional<ir::Shape> CompiledProgram::find_bounded_extents() const {
+  const auto is_bounded = [&](const ir::Dim& size) { return program_.is_bounded(size); };
+  for (const Port& port : program_.outputs) {
+    if (std::ranges::any_of(port.shape, is_bounded)) return std::nullopt;
+  }
+  ir::Shape extents;
+  const auto note = [&](const ir::Dim& extent) {
+    const auto is_it = [&](const ir::Dim& known) { return known.same(extent); };
+    if (is_bounded(extent) && std::ranges::none_of(extents, is_it)) extents.push_back(extent);
+  };
+  for (const CompiledStep& step : steps_) {
+    if (!uses_bounded_sizes(*step.step, program_)) continue;
+    if (!step.own || !step.own->serves_smaller_sizes()) return std::nullopt;
+    std::ranges::for_each(kernel_of(*step.step)->outer, note);
+  }
+  for (const Buffer& buffer : program_.buffers) note(buffer.count);
+  return extents;
+}
+
+std::optional<std::vector<int64_t>> CompiledProgram::at_bounds(Symbols symbols) const {
+  if (!bounded_extents_) return std::nullopt;
+  std::vector<int64_t> bounds(symbols.begin(), symbols.end());
+  for (const auto& [symbol, capacity] : program_.bounds)
+    bounds[symbol] = capacity.evaluate({symbols});
+  for (const ir::Dim& extent : *bounded_extents_) {
+    const int64_t now = extent.evaluate({symbols});
+    if (now < 1 || now > extent.evaluate({bounds})) return std::nullopt;
+  }
+  return bounds;
+}
+
+void CompiledProgram::send_live_sizes(Symbols symbols, ExecutionContext& context) const {
+  if (program_.bounds.empty()) return;
+  // The driver has read pageable memory by the time that it returns.
+  const std::vector<uint64_t> values = live_sizes_.values_at(symbols);
+  context.send(context.live_table(),
+               Tensor::borrow(DType::UInt64, {std::ssize(values)}, values.data()));
 }
 
 void CompiledProgram::add_steps(const std::vector<Step>& steps, bool with_kernels) {
@@ -101,8 +141,9 @@ std::vector<size_t> CompiledProgram::workspace_bytes(Symbols symbols,
   return bytes;
 }
 
-Layout CompiledProgram::lay_out(Symbols symbols, std::span<const size_t> workspace_bytes,
+Layout CompiledProgram::lay_out(const Call& call, std::span<const size_t> workspace_bytes,
                                 ExecutionContext& context, Room room) const {
+  const Symbols symbols = call.symbols;
   MemoryPlan plan = planner_.plan(symbols, workspace_bytes, room);
   dump("memory.txt", [&] {
     return fmt::format("arena {}, most alive at once {}, largest workspace {}\n", plan.bytes,
@@ -111,6 +152,7 @@ Layout CompiledProgram::lay_out(Symbols symbols, std::span<const size_t> workspa
   });
   Layout layout{.disjoint_stores = shared_stores_.disjoint(symbols),
                 .fault = context.fault_address(),
+                .live_table = program_.bounds.empty() ? 0 : context.live_table(),
                 .room = room};
   for (const Buffer& buffer : program_.buffers) {
     const int64_t count = std::max<int64_t>(buffer.count.evaluate({symbols}), 0);
@@ -123,6 +165,11 @@ Layout CompiledProgram::lay_out(Symbols symbols, std::span<const size_t> workspa
     const size_t offset = plan.buffers[buffer];
     layout.addresses.push_back(offset == MemoryPlan::kNotPlaced ? constants_[buffer].address()
                                                                 : layout.arena.address + offset);
+  }
+  for (const size_t input : call.lasting_inputs) {
+    const BufferId buffer = program_.inputs[input].buffer;
+    layout.addresses[buffer] = address_of(call.inputs[input].data());
+    layout.bytes[buffer] = call.inputs[input].bytes();
   }
   for (size_t step = 0; step < steps_.size(); ++step) {
     layout.workspaces.push_back(
@@ -150,7 +197,8 @@ bool CompiledProgram::fits(const Layout& layout, Symbols symbols,
 Task CompiledProgram::task(size_t step, Symbols symbols, Choice choice,
                            const Layout& layout) const {
   const CompiledStep& compiled = steps_[step];
-  const Addresses addresses{layout.addresses, layout.workspaces[step].address, layout.fault};
+  const Addresses addresses{layout.addresses, layout.workspaces[step].address, layout.fault,
+                            &live_sizes_, layout.live_table};
   Task task{compiled.kernels(choice).launches(symbols, choice.variant, addresses)};
   for (const BufferId buffer : compiled.accesses.reads) {
     if (!constants_[buffer].block) task.accesses.push_back({layout.range_of(buffer)});

@@ -48,6 +48,7 @@ struct Layout {
   std::vector<Range> workspaces;  ///< By step.
   Range arena;
   uint64_t fault = 0;
+  uint64_t live_table = 0;
   Room room = Room::Exact;
 
   Range range_of(BufferId buffer) const { return {addresses[buffer], bytes[buffer]}; }
@@ -77,8 +78,14 @@ class CompiledProgram {
 
   std::vector<size_t> workspace_bytes(Symbols symbols, std::span<const Choice> choices) const;
 
+  /// The symbols with each bounded one at its bound, if a binding for those serves this call too.
+  std::optional<std::vector<int64_t>> at_bounds(Symbols symbols) const;
+
+  /// Starts filling the table of LiveSizes, for the tasks that have been made so far.
+  void send_live_sizes(Symbols symbols, ExecutionContext& context) const;
+
   /// Makes room in the execution context's arena.
-  Layout lay_out(Symbols symbols, std::span<const size_t> workspace_bytes,
+  Layout lay_out(const Call& call, std::span<const size_t> workspace_bytes,
                  ExecutionContext& context, Room room = Room::Exact) const;
 
   /// Whether a layout that was made for other sizes serves these too.
@@ -89,6 +96,7 @@ class CompiledProgram {
 
  private:
   void add_steps(const std::vector<Step>& steps, bool with_kernels);
+  std::optional<ir::Shape> find_bounded_extents() const;
   void visit_runs(size_t first, size_t end, std::vector<int64_t>& symbols,
                   const std::function<void(size_t, Symbols)>& visitor) const;
   double count_runs(size_t first, size_t end, Symbols symbols) const;
@@ -103,6 +111,9 @@ class CompiledProgram {
   bool repeats_steps_ = false;
 
   std::vector<size_t> step_ends_;  ///< Where each step's successor is, past a loop's body.
+  mutable LiveSizes live_sizes_;
+  /// The extents that follow the bounded sizes. Nothing if the program must be bound for each size.
+  std::optional<ir::Shape> bounded_extents_;
 };
 
 }  // namespace hotloop::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/emit/live_sizes.hpp"
 #include "hotloop/error.hpp"
 
 namespace hotloop::cuda {
@@ -46,6 +47,32 @@ void ExecutionContext::send(uint64_t address, const Tensor& tensor) {
   } else {
     driver().cuMemcpyHtoDAsync(address, tensor.data(), tensor.bytes(), stream());
   }
+}
+
+void ExecutionContext::send(const StridedCopy& copy) {
+  if (copy.run_bytes == 0 || copy.runs == 0) return;
+  const auto type = [](const StridedCopy::Side& side) {
+    return side.tensor.memory() == Memory::Host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  };
+  const uint64_t to = address_of(copy.to.tensor.data()) + copy.to.offset;
+  const uint64_t from = address_of(copy.from.tensor.data()) + copy.from.offset;
+  const CUDA_MEMCPY2D rows{.srcMemoryType = type(copy.from),
+                           .srcHost = pointer_to(from),
+                           .srcDevice = from,
+                           .srcPitch = copy.from.pitch,
+                           .dstMemoryType = type(copy.to),
+                           .dstHost = pointer_to(to),
+                           .dstDevice = to,
+                           .dstPitch = copy.to.pitch,
+                           .WidthInBytes = copy.run_bytes,
+                           .Height = copy.runs};
+  driver().cuMemcpy2DAsync(&rows, stream());
+}
+
+uint64_t ExecutionContext::live_table() {
+  if (live_table_.bytes() == 0)
+    live_table_ = Allocation(Memory::Device, LiveSizes::kMostBytes, counters_);
+  return live_table_.address();
 }
 
 uint64_t ExecutionContext::arena(size_t bytes) {

@@ -30,9 +30,13 @@ class ExecutionContext {
 
   /// Starts copying a tensor to the device by the driver's own means.
   void send(uint64_t address, const Tensor& tensor);
+  void send(const StridedCopy& copy);
 
   /// The address of at least this much device memory. Growing it drops all bindings.
   uint64_t arena(size_t bytes);
+
+  /// Where the LiveSizes of the program that is running lie.
+  uint64_t live_table();
 
   /// At least this much pinned memory, which no graph may name.
   std::byte* staging(size_t bytes);
@@ -54,6 +58,7 @@ class ExecutionContext {
   Allocation mapped_;
   Allocation arena_;
   Allocation staging_;
+  Allocation live_table_;
   BindingCache bindings_;
 };
 

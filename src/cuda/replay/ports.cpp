@@ -72,8 +72,9 @@ Ports::Ports(const CompiledProgram& program, const Call& call, Layout& layout,
   const std::vector<Port>& outputs = program.program().outputs;
   for (const Port& port : program.program().inputs) {
     Route& route = inputs_.emplace_back(route_of(port, call.inputs[inputs_.size()].memory()));
-    if (!is_read(program, port.buffer) &&
-        !std::ranges::count(outputs, port.buffer, &Port::buffer)) {
+    const bool is_unused =
+        !is_read(program, port.buffer) && !std::ranges::count(outputs, port.buffer, &Port::buffer);
+    if (is_unused || std::ranges::count(call.lasting_inputs, inputs_.size() - 1) > 0) {
       route.range.bytes = 0;
     }
     if (!reserve_mailbox(route, port, kMailboxInputBytes) && route.memory == Memory::Host &&

@@ -1,4 +1,5 @@
 #include "cuda/replay/shared_stores.hpp"
+#include "program/symbol_use.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -56,7 +57,7 @@ SharedStores::SharedStores(const Program& program) : patterns_(program.buffers.s
   }
   const auto collect = [&](BufferId buffer, size_t step) {
     const Kernel* kernel = kernel_of(program.steps[step]);
-    if (kernel == nullptr) return false;
+    if (kernel == nullptr || uses_bounded_sizes(program.steps[step], program)) return false;
     ir::Shape domain = kernel->outer;
     domain.insert(domain.end(), kernel->inner.begin(), kernel->inner.end());
     for (const Store& store : kernel->stores) {

@@ -19,10 +19,12 @@ TrialRun::TrialRun(const CompiledProgram& program, const Call& call,
     : program_(program),
       runtime_(program.runtime()),
       context_(context),
-      layout_(program.lay_out(call.symbols, workspace_bytes, context)),
+      layout_(program.lay_out(call, workspace_bytes, context)),
+      symbols_(call.symbols),
       events_(kMostRuns + 1) {
   for (OwnedEvent& event : events_) driver().cuEventCreate(event.receive(), CU_EVENT_DEFAULT);
   for (size_t input = 0; input < program.program().inputs.size(); ++input) {
+    if (std::ranges::count(call.lasting_inputs, input) > 0) continue;
     context.send(layout_.addresses[program.program().inputs[input].buffer], call.inputs[input]);
   }
 }
@@ -34,11 +36,13 @@ Task TrialRun::task(size_t step, Symbols symbols, Choice choice) const {
 }
 
 void TrialRun::start(const Task& task) const {
+  program_.send_live_sizes(symbols_, context_);
   for (const Launch& launch : task.launches) enqueue(launch, context_.stream());
 }
 
 double TrialRun::time(std::span<const Task> tasks, Arrangement arrangement, size_t runs) const {
   runs = std::clamp<size_t>(runs, 1, kMostRuns);
+  program_.send_live_sizes(symbols_, context_);
   const Graph graph(tasks, arrangement, runtime_.capabilities, context_.stream());
   // Nothing waits between the launches, so the GPU does not idle. The first is not measured.
   for (size_t run = 0; run <= runs; ++run) {
@@ -54,6 +58,7 @@ double TrialRun::time(std::span<const Task> tasks, Arrangement arrangement, size
 }
 
 double TrialRun::latency(std::span<const Task> tasks, Arrangement arrangement, size_t runs) const {
+  program_.send_live_sizes(symbols_, context_);
   const Graph graph(tasks, arrangement, runtime_.capabilities, context_.stream());
   const auto call = [&] {
     const Stopwatch watch;

@@ -43,6 +43,7 @@ class TrialRun {
   Runtime& runtime_;
   ExecutionContext& context_;
   Layout layout_;
+  Symbols symbols_;
   std::vector<OwnedEvent> events_;
 };
 

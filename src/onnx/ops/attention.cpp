@@ -8,25 +8,26 @@
 namespace hotloop::onnx {
 namespace {
 
-/// What the masks add to scores over `queries` and `keys` positions. Absent if there is no mask.
-Value attention_bias(const Context& node, const Dim& queries, const Dim& keys, DType dtype) {
+double scale_for(const Value& queries, double given) {
+  return given != 0 ? given : 1 / std::sqrt(queries.size(3).specialize());
+}
+
+/// Which of `keys` positions each of `queries` sees.
+ir::AttentionMask mask_of(const Context& node, const Dim& queries, const Dim& keys, DType dtype) {
   const Value lengths = along(node.optional_input(6), 0, 4);
   const Value past = node.optional_input(4);
   const Value first_query =
       lengths ? lengths - ir::scalar(queries) : ir::scalar(past ? past.size(2) : 0);
-  const Value lag = first_query + arange(queries, 1) - arange(keys);
-
-  Value allowed = lengths ? less(arange(keys), lengths) : Value();
-  const auto demand = [&](const Value& holds) { allowed = allowed ? allowed & holds : holds; };
-  if (node.flag("is_causal")) demand(less_equal(0, lag));
-  if (const int64_t left = node.integer("left_window_size", -1); left >= 0) {
-    demand(less_equal(lag, ir::scalar(left)));
-  }
+  const Value places = first_query + arange(queries, 1);
+  Value ends = lengths;
+  const auto end_at = [&](const Value& end) { ends = ends ? minimum(ends, end) : end; };
+  if (node.flag("is_causal")) end_at(places + 1);
   if (const int64_t right = node.integer("right_window_size", -1); right >= 0) {
-    demand(less_equal(-lag, ir::scalar(right)));
+    end_at(places + 1 + ir::scalar(min(right, keys + queries)));
   }
-
-  Value bias = allowed ? additive(allowed, dtype) : Value();
+  const int64_t left = node.integer("left_window_size", -1);
+  Value bias =
+      left >= 0 ? additive(less_equal(places - arange(keys), ir::scalar(left)), dtype) : Value();
   if (Value mask = node.optional_input(3)) {
     mask = mask.dtype() == DType::Bool ? additive(mask, dtype) : cast(mask, dtype);
     if (node.opset() >= 24 && mask.size(-1) != keys) {
@@ -34,7 +35,7 @@ Value attention_bias(const Context& node, const Dim& queries, const Dim& keys, D
     }
     bias = plus_optional(mask, bias);
   }
-  return bias;
+  return {bias, ends};
 }
 
 Results attention(const Context& node) {
@@ -49,17 +50,23 @@ Results attention(const Context& node) {
 
   const Value scores = scaled_scores(queries, keys, node.real("scale", 0));
   const Value capped = soft_capped(scores, node);
-  const Value bias = attention_bias(node, queries.size(2), keys.size(2), scores.dtype());
-  const Value biased = plus_optional(capped, bias);
+  const ir::AttentionMask mask = mask_of(node, queries.size(2), keys.size(2), scores.dtype());
+  const Value biased = mask.applied_to(capped);
   const Value probabilities =
       softmax(cast(biased, node.dtype("softmax_precision", biased.dtype())), -1);
 
   // A query that may see no key gets zeros.
   const auto unless_blind = [&](const Value& x) {
     if (!node.has_input(3) && !node.has_input(6) && !node.has("left_window_size")) return x;
-    return bias ? select(equal(reduce(ScalarOp::Max, bias, {-1}), -kInfinity), 0, x) : x;
+    if (!mask.bias) return mask.ends ? select(less(0, mask.ends), x, 0) : x;
+    const Value bias = mask.applied_to(ir::full({keys.size(2)}, scores.dtype(), 0));
+    return select(equal(reduce(ScalarOp::Max, bias, {-1}), -kInfinity), 0, x);
   };
-  const Value y = cast(unless_blind(weighted_values(probabilities, values)), dtype);
+  const bool is_plain = mask.ends && capped == scores && probabilities.dtype() == scores.dtype() &&
+                        values.dtype() == dtype;
+  const Value mixed = is_plain ? attended(queries, keys, values, node.real("scale", 0), mask)
+                               : weighted_values(probabilities, mask.visible(values));
+  const Value y = cast(unless_blind(mixed), dtype);
   const Values stages = {scores, capped, biased, unless_blind(probabilities)};
   const Value& stage = stages[ir::normalize_axis(node.integer("qk_matmul_output_mode", 0), 4)];
   return {node.input(0).rank() == 4 ? y : merge_heads(y), keys, values, cast(stage, dtype)};
@@ -149,8 +156,16 @@ Value shared_by(const Value& x, const Dim& heads) {
 Value appended(const Value& past, const Value& x) { return past ? ir::concat({past, x}, 2) : x; }
 
 Value scaled_scores(const Value& queries, const Value& keys, double scale) {
-  const Value products = matmul(queries, swap_axes(shared_by(keys, queries.size(1)), 2, 3));
-  return products * (scale != 0 ? scale : 1 / std::sqrt(queries.size(3).specialize()));
+  return matmul(queries, swap_axes(shared_by(keys, queries.size(1)), 2, 3)) *
+         scale_for(queries, scale);
+}
+
+Value attended(const Value& queries, const Value& keys, const Value& values, double scale,
+               const ir::AttentionMask& mask) {
+  const Dim& heads = queries.size(1);
+  return cast(ir::attention(queries, shared_by(keys, heads), shared_by(values, heads),
+                            scale_for(queries, scale), mask),
+              values.dtype());
 }
 
 Value additive(const Value& allowed, DType dtype) {
@@ -170,15 +185,29 @@ Value weighted_values(const Value& probabilities, const Value& values) {
 Value rotated(const Value& x, const Value& cosines, const Value& sines, bool interleaved) {
   const Dim& pairs = cosines.size(-1);
   require(2 * pairs <= x.size(3), "a head is too narrow for {} pairs", pairs.hint());
-  const auto half = [&](int64_t which) {
-    return widened(interleaved ? slice(x, 3, which, pairs, 2) : slice(x, 3, which * pairs, pairs));
+  const Shape shape = with(x.shape(), 3, 2 * pairs);
+  const Shape at = axes_of(shape);
+  const Dim pair = interleaved ? floor_div(at[3], 2) : mod(at[3], pairs);
+  const Dim side = interleaved ? mod(at[3], 2) : floor_div(at[3], pairs);
+  const auto for_each_element = [&](const Value& table) {
+    return widened(reindex(broadcast_to(table, with(shape, 3, pairs)), shape, with(at, 3, pair)));
   };
-  const Value first = half(0) * widened(cosines) - half(1) * widened(sines);
-  const Value second = half(0) * widened(sines) + half(1) * widened(cosines);
-  const int64_t axis = interleaved ? 4 : 3;
-  const Value both = ir::concat({unsqueeze(first, axis), unsqueeze(second, axis)}, axis);
-  return ir::concat(
-      {cast(merge_from(both, 3), x.dtype()), slice(x, 3, 2 * pairs, x.size(3) - 2 * pairs)}, 3);
+  const Dim partner = interleaved ? 2 * pair + 1 - side : pair + (1 - side) * pairs;
+  const Value across = widened(reindex(x, shape, with(at, 3, partner))) * for_each_element(sines);
+  const Value turned = widened(reindex(x, shape, at)) * for_each_element(cosines) +
+                       where(equal(iota(shape, side), 0), -across, across);
+  return ir::concat({cast(turned, x.dtype()), slice(x, 3, 2 * pairs, x.size(3) - 2 * pairs)}, 3);
+}
+
+Value rotated_by_tables(const Context& node, size_t first, const Value& heads,
+                        const Value& positions, const Dim& pairs, bool interleaved) {
+  const auto table = [&](size_t index) {
+    const Value all = input_of_rank(node, index, 2);
+    require(pairs <= all.size(1), "input {} is too narrow for {} pairs", index, pairs.hint());
+    const Value rows = checked_indices(positions, all.size(0));
+    return unsqueeze(gather(slice(all, 1, 0, pairs), 0, rows), 1);
+  };
+  return rotated(heads, table(first), table(first + 1), interleaved);
 }
 
 Family attention_operators() { return kOperators; }

@@ -1,6 +1,7 @@
 // The parts that attention operators share. Heads are [batch, heads, sequence, width].
 #pragma once
 
+#include "ir/composites.hpp"
 #include "onnx/ops/common.hpp"
 
 namespace hotloop::onnx {
@@ -26,6 +27,14 @@ Value soft_capped(const Value& scores, const Context& node);
 
 /// The values' sums, weighted by `probabilities`, in the values' type.
 Value weighted_values(const Value& probabilities, const Value& values);
+
+/// The whole of attention, in the values' type. The scale is as for `scaled_scores`.
+Value attended(const Value& queries, const Value& keys, const Value& values, double scale,
+               const ir::AttentionMask& mask);
+
+/// Rotates `heads` by the rows at `positions` of the node's two tables from input `first` on.
+Value rotated_by_tables(const Context& node, size_t first, const Value& heads,
+                        const Value& positions, const Dim& pairs, bool interleaved);
 
 /// Turns pairs of the first elements of each head: neighbours, or the two halves. The cosines and
 /// sines have an entry for each pair, and broadcast over the other axes.

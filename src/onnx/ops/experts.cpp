@@ -69,7 +69,9 @@ Value through(const Layer& layer, const Value& x, const Value& picked) {
   const Value weights = weights_of(layer, picked, x.size(2));
   const Value y = x.size(1).is(1) ? swap_axes(sum(widened(x) * widened(weights), {2}), 1, 2)
                                   : matmul(x, swap_axes(cast(weights, x.dtype()), 1, 2));
-  return layer.bias ? plus_optional(y, unsqueeze(gather(layer.bias, 0, picked), 1)) : y;
+  if (!layer.bias) return y;
+  const Value bias = reshape(layer.bias, {layer.weights.size(0), y.size(2)});
+  return plus_optional(y, unsqueeze(gather(bias, 0, picked), 1));
 }
 
 constexpr auto kActivations = std::to_array<std::string_view>(

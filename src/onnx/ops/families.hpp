@@ -8,7 +8,7 @@ namespace hotloop::onnx {
 // clang-format off
 #define HOTLOOP_FAMILIES(X) \
   X(activation) X(attention) X(control_flow) X(convolution) X(data_dependent) \
-  X(einsum) X(elementwise) X(experts) X(generator) X(indexing) \
+  X(einsum) X(elementwise) X(experts) X(generator) X(group_query_attention) X(indexing) \
   X(layout) X(linear_model) X(loss) X(matrix) X(microsoft_attention) \
   X(normalization) X(packing) X(pooling) X(position_bias) X(preprocessing) \
   X(quantization) X(quantized) X(random) X(recurrent) X(reduction) \

@@ -1,4 +1,5 @@
 // Operators that read or write at positions that a tensor gives.
+#include "ir/composites.hpp"
 #include "onnx/ops/common.hpp"
 #include "onnx/ops/families.hpp"
 
@@ -139,7 +140,6 @@ Results scatter_nd(const Context& node) {
   return scatter_updates(node, x, address_tuples(x, node.input(1), 0));
 }
 
-/// Each element of the cache looks up whether the update covers it.
 Results tensor_scatter(const Context& node) {
   const Value cache = node.input(0);
   const Value update = node.input(1);
@@ -148,14 +148,18 @@ Results tensor_scatter(const Context& node) {
           "an update of shape {} does not fit a cache of shape {}", hint_str(update.shape()),
           hint_str(cache.shape()));
   if (update.size(axis).is(0)) return cache;
-  Value source = along(arange(cache.size(axis)), axis, cache.rank());
-  if (node.has_input(2)) source = source - along(node.input(2), 0, cache.rank());
-  if (node.choice("mode", {"linear", "circular"}) == 1) {
-    source = floor_mod(source, ir::scalar(cache.size(axis)));
+  const Dim& length = cache.size(axis);
+  require(update.size(axis) <= length, "the update is longer than the cache");
+  const bool wraps = node.choice("mode", {"linear", "circular"}) == 1;
+  Value starts = ir::scalar(Dim(0));
+  if (node.has_input(2)) {
+    require(axis != 0, "the first axis is the batch, and cannot be written along");
+    starts = along(reshape(cast(node.input(2), DType::Int64), {cache.size(0)}), 0, cache.rank());
+    const Dim room = length - update.size(axis) + 1;
+    starts = wraps ? floor_mod(starts, ir::scalar(length))
+                   : checked_indices(select(less(starts, 0), ir::scalar(room), starts), room);
   }
-  const Value nearest = clamp(source, 0, ir::scalar(update.size(axis) - 1));
-  return where(equal(source, nearest),
-               take_along(update, axis, broadcast_to(nearest, cache.shape())), cache);
+  return append({.axis = static_cast<size_t>(axis), .wraps = wraps}, cache, update, starts, length);
 }
 
 Results reverse_sequence(const Context& node) {

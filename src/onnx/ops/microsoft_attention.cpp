@@ -37,7 +37,9 @@ struct Attended {
   Value scores;
 };
 
-Attended attend(const Context& node, const Heads& heads, const Value& mask, const Value& added) {
+/// `past` counts the keys that come from a cache.
+Attended attend(const Context& node, const Heads& heads, const Dim& past, const Value& mask,
+                const Value& added) {
   const Value scores = scaled_scores(heads.queries, heads.keys, node.real("scale", 0));
   const Shape& shape = scores.shape();
   Value bias = added ? widened(added) : added;
@@ -46,13 +48,18 @@ Attended attend(const Context& node, const Heads& heads, const Value& mask, cons
     bias =
         plus_optional(select(visible_keys(node, mask, shape), zero(scores.dtype()), hidden), bias);
   }
-  if (node.flag("unidirectional")) {
-    const Value seen =
-        less_equal(arange(shape[3]), arange(shape[2], 1) + ir::scalar(max(shape[3] - shape[2], 0)));
-    bias = plus_optional(additive(seen, scores.dtype()), bias);
+  if (bias) bias = broadcast_to(bias, shape);
+  if (!node.flag("unidirectional")) {
+    const Value biased = plus_optional(scores, bias);
+    return {merge_heads(weighted_values(softmax(biased, -1), heads.values)), biased};
   }
-  const Value biased = plus_optional(scores, bias);
-  return {merge_heads(weighted_values(softmax(biased, -1), heads.values)), biased};
+  // As in ONNX Runtime, the queries follow the cache, and one alone sees every key.
+  const Value ends = select(equal(ir::scalar(shape[2]), 1), ir::scalar(shape[3]),
+                            arange(shape[2], 1) + ir::scalar(past + 1));
+  const ir::AttentionMask causal{bias, ends};
+  return {
+      merge_heads(attended(heads.queries, heads.keys, heads.values, node.real("scale", 0), causal)),
+      causal.applied_to(scores)};
 }
 
 /// Attention over queries, keys and values that lie side by side in `projected`.
@@ -72,7 +79,7 @@ Results self_attention(const Context& node, const Value& projected, const Value&
     heads.keys = appended(take(past, 0, 0), heads.keys);
     heads.values = appended(take(past, 0, 1), heads.values);
   }
-  const Value y = attend(node, heads, mask, added).output;
+  const Value y = attend(node, heads, past ? past.size(3) : 0, mask, added).output;
   if (!node.has_output(1)) return y;
   return {y, ir::concat({unsqueeze(heads.keys, 0), unsqueeze(heads.values, 0)}, 0)};
 }
@@ -125,20 +132,9 @@ Results multi_head_attention(const Context& node) {
   }
   heads.keys = appended(node.optional_input(6), heads.keys);
   heads.values = appended(node.optional_input(7), heads.values);
-  const auto [y, scores] = attend(node, heads, node.optional_input(4), node.optional_input(5));
+  const auto [y, scores] = attend(node, heads, node.has_input(6) ? node.input(6).size(2) : 0,
+                                  node.optional_input(4), node.optional_input(5));
   return {y, heads.keys, heads.values, cast(scores, y.dtype())};
-}
-
-/// Rotates `heads` by the rows at `positions` of the two caches from input `first` on.
-Value rotated_by_caches(const Context& node, size_t first, const Value& heads,
-                        const Value& positions, const Dim& pairs, bool interleaved) {
-  const auto table = [&](size_t index) {
-    const Value all = input_of_rank(node, index, 2);
-    require(pairs <= all.size(1), "input {} is too narrow for {} pairs", index, pairs.hint());
-    const Value rows = checked_indices(positions, all.size(0));
-    return unsqueeze(gather(slice(all, 1, 0, pairs), 0, rows), 1);
-  };
-  return rotated(heads, table(first), table(first + 1), interleaved);
 }
 
 Results rotary_embedding(const Context& node) {
@@ -149,59 +145,8 @@ Results rotary_embedding(const Context& node) {
   const Value heads = split_heads(x, count != 0 ? count : divided(x.size(-1), 2 * pairs));
   Value positions = node.input(1);
   if (positions.rank() < 2) positions = reshape(positions, {1, 1}) + arange(heads.size(2));
-  const Value y = rotated_by_caches(node, 2, heads, positions, pairs, node.flag("interleaved"));
+  const Value y = rotated_by_tables(node, 2, heads, positions, pairs, node.flag("interleaved"));
   return x.rank() == 4 ? y : merge_heads(y);
-}
-
-/// A cache of `length` positions: each row's first `start` of `past`, then `x`, then zeros.
-Value updated_cache(const Value& past, const Value& x, const Value& start, const Dim& length) {
-  const Shape shape = with(x.shape(), 2, length);
-  const Value source = arange(length, 1) - start;
-  const Value nearest = clamp(source, 0, ir::scalar(x.size(2) - 1));
-  const Value y = select(equal(source, nearest), take_along(x, 2, broadcast_to(nearest, shape)), 0);
-  if (!past) return y;
-  return where(less(source, 0), pad_axis(past, 2, 0, length - past.size(2), zero(x.dtype())), y);
-}
-
-Results group_query_attention(const Context& node) {
-  const Dim query_heads = positive(node, "num_heads");
-  const Dim key_heads = positive(node, "kv_num_heads");
-  const auto part = [&](size_t index, const Dim& first, const Dim& count) {
-    if (node.has_input(1)) return split_heads(input_of_rank(node, index, 3), count);
-    return slice(split_heads(input_of_rank(node, 0, 3), query_heads + 2 * key_heads), 1, first,
-                 count);
-  };
-  Heads heads = {part(0, 0, query_heads), part(1, query_heads, key_heads),
-                 part(2, query_heads + key_heads, key_heads)};
-  const Dim tokens = heads.queries.size(2);
-  require(tokens > 0, "there must be at least one token");
-
-  // The rows of a first prompt all start at 0, and the short ones are padded at their ends.
-  const Dim total = node.dim_of(node.input(6));
-  const Value lengths = along(cast(node.input(5), DType::Int64) + 1, 0, 4);
-  const Value start =
-      select(equal(ir::scalar(total), ir::scalar(tokens)), 0, lengths - ir::scalar(tokens));
-  const Value places = start + arange(tokens, 1);
-  if (node.flag("do_rotary")) {
-    const Value positions = node.has_input(9) ? node.input(9) : merge_from(places, 1);
-    for (Value* x : {&heads.queries, &heads.keys}) {
-      *x = rotated_by_caches(node, 7, *x, positions, node.input(7).size(1),
-                             node.flag("rotary_interleaved"));
-    }
-  }
-  const Dim length = max(total, node.has_input(3) ? node.input(3).size(2) : 1);
-  heads.keys = updated_cache(node.optional_input(3), heads.keys, start, length);
-  heads.values = updated_cache(node.optional_input(4), heads.values, start, length);
-
-  const Value lag = places - arange(length);
-  Value seen = less_equal(0, lag) & less(arange(length), lengths);
-  if (const int64_t window = node.integer("local_window_size", -1); window >= 0) {
-    seen = seen & (less(lag, ir::scalar(window)) | less_equal(lengths, places));
-  }
-  const Value scores =
-      soft_capped(scaled_scores(heads.queries, heads.keys, node.real("scale", 0)), node);
-  const Value probabilities = softmax(scores + additive(seen, scores.dtype()), -1);
-  return {merge_heads(weighted_values(probabilities, heads.values)), heads.keys, heads.values};
 }
 
 std::string unsupported_self_attention(const Node& node) {
@@ -210,11 +155,6 @@ std::string unsupported_self_attention(const Node& node) {
 
 std::string unsupported_multi_head(const Node& node) {
   return first_input_from(node, 8).empty() ? "" : "a cache that is updated in place";
-}
-
-std::string unsupported_group_query(const Node& node) {
-  const std::string input = first_input_from(node, 10);
-  return input.empty() ? first_set_flag(node, {"smooth_softmax"}) : input;
 }
 
 std::string unsupported_rotary(const Node& node) {
@@ -231,14 +171,7 @@ constexpr Operator kOperators[] = {
          "unidirectional",
      .domain = kMicrosoftDomain,
      .unsupported_variant = unsupported_self_attention},
-    {.name = "GroupQueryAttention",
-     .since = 1,
-     .build = group_query_attention,
-     .attributes = "do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale "
-                   "smooth_softmax "
-                   "softcap",
-     .domain = kMicrosoftDomain,
-     .unsupported_variant = unsupported_group_query},
+
     {.name = "MultiHeadAttention",
      .since = 1,
      .build = multi_head_attention,

@@ -1,6 +1,7 @@
 // Operators on codes that are packed into words, least significant bit first.
 #include <bit>
 
+#include "ir/composites.hpp"
 #include "onnx/ops/families.hpp"
 #include "onnx/ops/narrow.hpp"
 #include "onnx/ops/quantization.hpp"
@@ -81,10 +82,6 @@ Results unpack(const Context& node) {
 }
 
 Results mat_mul_n_bits(const Context& node) {
-  if (node.flag("weight_prepacked")) {
-    fail<UnsupportedError>(
-        "MatMulNBits with \"weight_prepacked\" is not supported; export with plain weights");
-  }
   const Value x = node.input(0);
   const int64_t bits = positive(node, "bits", 4);
   require(bits <= 8, "a weight has at most 8 bits");
@@ -96,8 +93,25 @@ Results mat_mul_n_bits(const Context& node) {
     const Value bytes = reshape(node.input(index), {columns, ceil_div(stored * bits, 8)});
     return cast(regrouped(bytes, 8, bits, count), DType::Float32);
   };
+  const auto table_of = [&](const Value& given) { return reshape(given, {columns, blocks}); };
+  require(x.rank() > 0 && x.size(-1) == depth, "the input of shape {} must end in K, which is {}",
+          hint_str(x.shape()), depth.hint());
+  const Value bias = node.has_input(5) ? reshape(node.input(5), {columns}) : Value();
+  if (ir::PackedWeights::suits(bits, block.constant()) && !node.has_input(4) &&
+      widened(x).dtype() == DType::Float32) {
+    Value zeros = node.optional_input(3);
+    if (zeros)
+      zeros =
+          is_float(zeros.dtype()) ? table_of(zeros) : cast(codes(3, blocks, blocks), DType::UInt8);
+    const Value bytes = reshape(bitcast(node.input(1), DType::UInt8),
+                                {columns, floor_div(blocks * block * bits, 8)});
+    const Value y =
+        packed_matmul(x, {bytes, table_of(node.input(2)), zeros, bits, block.constant()});
+    return cast(plus_optional(y, bias), x.dtype());
+  }
+
   const auto for_each_weight = [&](const Value& by_block) {
-    const Value table = cast(reshape(by_block, {columns, blocks}), DType::Float32);
+    const Value table = cast(table_of(by_block), DType::Float32);
     return node.has_input(4)
                ? gather(table, 1, checked_indices(reshape(node.input(4), {depth}), blocks))
                : repeat(table, 1, block, depth);
@@ -109,15 +123,110 @@ Results mat_mul_n_bits(const Context& node) {
   const Value weights =
       dequantize(codes(1, blocks * block, depth), for_each_weight(node.input(2)), zero_points);
   const Value y = matmul(x, swap_axes(cast(weights, x.dtype()), 0, 1));
-  return cast(plus_optional(y, node.optional_input(5)), x.dtype());
+  return cast(plus_optional(y, bias), x.dtype());
+}
+
+/// bitsandbytes' formats, in which a code of 4 bits picks one of 16 levels. The first code of a
+/// byte is its high half, and blocks run on from one column into the next.
+Results mat_mul_bnb4(const Context& node) {
+  static constexpr std::array<float, 16> kFp4 = {
+      0,     1.0F / 192,  2.0F / 3,  1,  1.0F / 3,  0.5F,  1.0F / 6,  0.25F,
+      -0.0F, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F};
+  static constexpr std::array<float, 16> kNf4 = {-1,
+                                                 -0.6961928009986877F,
+                                                 -0.5250730514526367F,
+                                                 -0.39491748809814453F,
+                                                 -0.28444138169288635F,
+                                                 -0.18477343022823334F,
+                                                 -0.09105003625154495F,
+                                                 0,
+                                                 0.07958029955625534F,
+                                                 0.16093020141124725F,
+                                                 0.24611230194568634F,
+                                                 0.33791524171829224F,
+                                                 0.44070982933044434F,
+                                                 0.5626170039176941F,
+                                                 0.7229568362236023F,
+                                                 1};
+  const int64_t kind = node.integer("quant_type");
+  require(kind == 0 || kind == 1, "\"quant_type\" must be 0 for FP4 or 1 for NF4");
+  const Value x = node.input(0);
+  const Shape shape = {positive(node, "N"), positive(node, "K")};
+  const Dim count = count_of(shape);
+  const Dim block = positive(node, "block_size");
+  const Value bytes = reshape(bitcast(node.input(1), DType::UInt8), {ceil_div(count, 2), 1});
+  const Value halves = ir::concat({shift_right(bytes, 4), bytes & 15}, 1);
+  const Value codes = cast(slice(merge_from(halves, 0), 0, 0, count), DType::Int64);
+  const Value levels =
+      ir::constant(Tensor::borrow(DType::Float32, {16}, (kind == 0 ? kFp4 : kNf4).data()));
+  const Value scales = cast(reshape(node.input(2), {ceil_div(count, block)}), DType::Float32);
+  const Value weights =
+      cast(reshape(gather(levels, 0, codes) * repeat(scales, 0, block, count), shape), x.dtype());
+  return cast(matmul(x, node.flag("transB", true) ? swap_axes(weights, 0, 1) : weights), x.dtype());
+}
+
+/// The gathers come first, so that the table stays as small as it is in the file.
+Results gather_block_quantized(const Context& node) {
+  const Value data = node.input(0);
+  const Value scales = node.input(2);
+  const auto axis =
+      static_cast<int64_t>(ir::normalize_axis(node.integer("gather_axis", 0), data.rank()));
+  const auto blocked =
+      static_cast<int64_t>(ir::normalize_axis(node.integer("quantize_axis", 1), data.rank()));
+  const int64_t bits = data.dtype() == DType::UInt8 ? positive(node, "bits", 4) : 8;
+  require(bits == 2 || bits == 4 || bits == 8, "\"bits\" must be 2, 4 or 8");
+  const int64_t in_a_byte = 8 / bits;
+  const Shape shape = with(data.shape(), -1, data.size(-1) * in_a_byte);
+  const Dim block =
+      node.integer("block_size", 128) == 0 ? shape[blocked] : positive(node, "block_size", 128);
+  const Shape blocks = with(shape, blocked, ceil_div(shape[blocked], block));
+  require(in_a_byte == 1 || axis + 1 < std::ssize(shape),
+          "the packed axis cannot be the gathered one");
+
+  // An index that is out of range selects zeros.
+  const Value given = cast(node.input(1), DType::Int64);
+  const Value indices = where(less(given, 0), given + ir::scalar(shape[axis]), given);
+  const Value nearest = clamp(indices, 0, ir::scalar(shape[axis] - 1));
+  const auto unpacked = [&](const Value& bytes, const Dim& count) {
+    return in_a_byte == 1 ? bytes : cast(regrouped(bytes, 8, bits, count), DType::UInt8);
+  };
+  const auto for_each_code = [&](const Value& table, const Shape& table_shape) {
+    return gather(broadcast_to(table, table_shape), axis,
+                  axis == blocked ? nearest / ir::scalar(block) : nearest);
+  };
+  const auto spread = [&](const Value& rows) {
+    const int64_t moved =
+        blocked < axis ? blocked : blocked + static_cast<int64_t>(given.rank()) - 1;
+    return axis == blocked ? rows : repeat(rows, moved, block, shape[blocked]);
+  };
+  Value zeros = data.dtype() == DType::UInt8 ? ir::scalar(DType::UInt8, 1 << (bits - 1)) : Value();
+  if (node.has_input(3)) {
+    const Value rows =
+        for_each_code(node.input(3), with(blocks, -1, ceil_div(blocks.back(), in_a_byte)));
+    zeros = spread(in_a_byte == 1 ? rows : unpacked(rows, blocks.back()));
+  }
+  const Value y = dequantize(unpacked(gather(data, axis, nearest), shape.back()),
+                             spread(for_each_code(scales, blocks)), zeros);
+  const Value inside =
+      reshape(equal(indices, nearest), join(given.shape(), Shape(data.rank() - 1 - axis, 1)));
+  return cast(select(inside, y, 0), scales.dtype());
 }
 
 constexpr Operator kOperators[] = {
     {"Pack", 29, pack, "axis bits group_size output_type radix"},
     {"Unpack", 29, unpack, "axis bits group_size radix"},
-    // "accuracy_level" only permits less precision than is used here.
-    {"MatMulNBits", 1, mat_mul_n_bits, "K N accuracy_level bits block_size weight_prepacked",
+    {"GatherBlockQuantized", 1, gather_block_quantized, "bits block_size gather_axis quantize_axis",
      kMicrosoftDomain},
+    {"MatMulBnb4", 1, mat_mul_bnb4, "K N block_size quant_type training_mode transB",
+     kMicrosoftDomain},
+    // "accuracy_level" only permits less precision than is used here.
+    {.name = "MatMulNBits",
+     .since = 1,
+     .build = mat_mul_n_bits,
+     .attributes = "K N accuracy_level bits block_size weight_prepacked",
+     .domain = kMicrosoftDomain,
+     .unsupported_variant =
+         [](const Node& node) { return first_set_flag(node, {"weight_prepacked"}); }},
 };
 
 }  // namespace

@@ -71,7 +71,10 @@ Value centered(const Value& codes, const Value& zero_point) {
 }
 
 Value dequantize(const Value& codes, const Value& scale, const Value& zero_point) {
-  return cast(centered(codes, zero_point), DType::Float32) * convert(scale, DType::Float32);
+  // Short codes are exact in float32, and a GPU subtracts floats faster than it converts integers.
+  const auto real = [](const Value& x) { return convert(x, DType::Float32); };
+  if (size_of(codes.dtype()) > 2) return real(centered(codes, zero_point)) * real(scale);
+  return (zero_point ? real(codes) - real(zero_point) : real(codes)) * real(scale);
 }
 
 Value encode_steps(const Value& steps, const Value& zero_point, DType dtype, bool saturate) {
@@ -80,15 +83,28 @@ Value encode_steps(const Value& steps, const Value& zero_point, DType dtype, boo
   };
   if (!is_integral(dtype)) return convert(shifted(steps), dtype, {saturate});
   const auto [lowest, highest] = integer_range(dtype);
-  return convert(clamp(shifted(rounded(steps)), lowest, highest), dtype);
+  if (steps.dtype() != DType::Float32 || size_of(dtype) > 2) {
+    return convert(clamp(shifted(rounded(steps)), lowest, highest), dtype);
+  }
+  // Adding 1.5 * 2^23 rounds to the nearest even whole number, and leaves that in the low bits. It
+  // is several times cheaper than a rounding and a conversion. NaN becomes the lowest code.
+  const auto limit = [&](double end) {
+    return zero_point ? end - convert(zero_point, DType::Float32) : ir::scalar(DType::Float32, end);
+  };
+  const Value least = limit(lowest);
+  const Value clamped = minimum(where(less(least, steps), steps, least), limit(highest));
+  return convert(shifted(bitcast(clamped + 0x1.8p23, DType::Int32)), dtype);
 }
 
 Quantized quantize_dynamically(const Value& x) {
-  const auto extreme = [&](ScalarOp combine) {
-    return binary(combine, reshape(reduce(combine, x, axis_range(0, x.rank())), {}), 0);
-  };
-  const Value lowest = extreme(ScalarOp::Min);
-  const Value span = extreme(ScalarOp::Max) - lowest;
+  // The rows' own extremes come first, as those merge into a norm that makes the rows.
+  const Axes last = x.rank() > 1 ? Axes{-1} : Axes{};
+  const Value least_in_rows = reduce(ScalarOp::Min, x, last);
+  const Value most_in_rows = reduce(ScalarOp::Max, x, last);
+  const Value least = reduce(ScalarOp::Min, least_in_rows, axis_range(0, x.rank()));
+  const Value most = reduce(ScalarOp::Max, most_in_rows, axis_range(0, x.rank()));
+  const Value lowest = minimum(reshape(least, {}), 0);
+  const Value span = maximum(reshape(most, {}), 0) - lowest;
   const Value scale = select(equal(span, 0), 1, span / 255);
   const Value zero_point = encode_steps(-lowest / scale, {}, DType::UInt8);
   return {encode_steps(x / scale, zero_point, DType::UInt8), scale, zero_point};

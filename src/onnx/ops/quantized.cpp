@@ -151,6 +151,34 @@ Results qlinear_where(const Context& node) {
                       node.input(1).dtype());
 }
 
+Results embed_layer_normalization(const Context& node) {
+  const Value words = input_of_rank(node, 0, 2);
+  const Dim width = input_of_rank(node, 2, 2).size(1);
+  const auto real_at = [&](size_t index, const Value& codes) {
+    require(codes.size(-1) == width, "input {} must be {} wide", index, width.hint());
+    return dequantize(codes, reshape(node.input(index + 6), {}),
+                      reshape(node.input(index + 11), {}));
+  };
+  const auto look_up = [&](size_t index, const Value& ids) {
+    const Value table = input_of_rank(node, index, 2);
+    return real_at(index, gather(table, 0, checked_indices(ids, table.size(0))));
+  };
+  const auto like_words = [&](size_t index) {
+    require(node.input(index).shape() == words.shape(), "input {} must have the words' shape",
+            index);
+    return node.input(index);
+  };
+  Value total = look_up(2, words) + look_up(3, arange(words.size(1)));
+  if (node.has_input(1)) total = total + look_up(4, like_words(1));
+  const Value centered = total - mean(total, {-1});
+  const Value y = centered / sqrt(mean(square(centered), {-1}) + node.real("epsilon", 1e-12));
+  const Value lengths = node.has_input(7)
+                            ? squeeze(sum(cast(equal(like_words(7), 1), DType::Int32), {1}), 1)
+                            : ir::full({words.size(0)}, DType::Int32, 0);
+  return {y * real_at(5, input_of_rank(node, 5, 1)) + real_at(6, input_of_rank(node, 6, 1)),
+          lengths};
+}
+
 constexpr std::string_view kConv = "auto_pad dilations group kernel_shape pads strides";
 
 constexpr Operator kOperators[] = {
@@ -160,6 +188,7 @@ constexpr Operator kOperators[] = {
     {"QLinearMatMul", 10, qlinear_mat_mul},
     {"DynamicQuantizeMatMul", 1, dynamic_quantize_mat_mul, "", kMicrosoftDomain},
     {"MatMulIntegerToFloat", 1, mat_mul_integer_to_float, "", kMicrosoftDomain},
+    {"QEmbedLayerNormalization", 1, embed_layer_normalization, "epsilon", kMicrosoftDomain},
     {"QGemm", 1, qgemm, "alpha transA transB", kMicrosoftDomain},
     {"QLinearAdd", 1, qlinear_binary<ScalarOp::Add>, "", kMicrosoftDomain},
     {"QLinearAveragePool", 1, qlinear_unary<average_windows>,

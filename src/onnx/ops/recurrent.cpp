@@ -7,11 +7,26 @@
 #include "base/fail.hpp"
 #include "onnx/ops/counted_loop.hpp"
 #include "onnx/ops/families.hpp"
+#include "onnx/ops/quantization.hpp"
 
 namespace hotloop::onnx {
 namespace {
 
-enum Inputs : uint8_t { kX, kW, kR, kBias, kLengths, kFirstState, kPeepholes = 7 };
+enum Inputs : uint8_t { kX, kW, kR, kBias, kLengths, kFirstState, kPeepholes = 7, kScaleOfW };
+
+/// Whether it is DynamicQuantizeLSTM, whose W and R are transposed bytes.
+bool is_quantized(const Context& node) { return node.node().domain == kMicrosoftDomain; }
+
+/// W or R as [directions, gates * hidden, depth].
+Value weights_of(const Context& node, size_t index) {
+  if (!is_quantized(node)) return node.input(index);
+  const Value codes = input_of_rank(node, index, 3);
+  const auto parameter = [&](size_t offset) {
+    const Value given = node.input(kScaleOfW + 2 * (index - kW) + offset);
+    return reshape(given, {codes.size(0), 1, given.rank() == 2 ? codes.size(2) : 1});
+  };
+  return swap_axes(dequantize(codes, parameter(0), parameter(1)), 1, 2);
+}
 
 struct ActivationKind {
   std::string_view name;
@@ -89,6 +104,11 @@ struct Direction {
 
   Value input(size_t position) const { return widened(take(node.input(position), 0, index)); }
 
+  /// W or R as [depth, gates * hidden].
+  Value weights(size_t position) const {
+    return swap_axes(widened(take(weights_of(node, position), 0, index)), 0, 1);
+  }
+
   /// `count` gates' worth of the last axis.
   Value gate(const Value& x, int64_t first, int64_t count = 1) const {
     return slice(x, -1, hidden * first, hidden * count);
@@ -151,7 +171,8 @@ Values lstm_step(const Direction& cell, const Value& projected, const Value& r,
 }
 
 void check_shape(const Context& node, size_t index, std::string_view name, const Shape& shape) {
-  if (node.has_input(index) && node.input(index).shape() != shape) {
+  if (!node.has_input(index)) return;
+  if ((index == kW || index == kR ? weights_of(node, index) : node.input(index)).shape() != shape) {
     fail<ModelError>("{} must have shape {}", name, ir::hint_str(shape));
   }
 }
@@ -164,7 +185,7 @@ class Recurrence {
         order_(node.choice("direction", {"forward", "reverse", "bidirectional"})),
         batch_first_(node.flag("layout")),
         x_(widened(time_first(node.input(kX)))),
-        hidden_(node.input(kR).size(-1).specialize()) {
+        hidden_(weights_of(node, kR).size(-1).specialize()) {
     if (x_.rank() != 3) fail<ModelError>("X must have three axes");
     if (node.integer("hidden_size", hidden_.constant()) != hidden_.constant()) {
       fail<ModelError>("hidden_size does not agree with the shape of R");
@@ -209,7 +230,7 @@ class Recurrence {
   Value time_first(const Value& x) const { return batch_first_ ? swap_axes(x, 0, 1) : x; }
 
   Value project(const Direction& direction) const {
-    Value projected = matmul(x_, swap_axes(direction.input(kW), 0, 1));
+    Value projected = matmul(x_, direction.weights(kW));
     if (!node_.has_input(kBias)) return projected;
     const Value bias = direction.input(kBias);
     const int64_t plain = cell_.gates_with_plain_bias;
@@ -236,7 +257,7 @@ class Recurrence {
     const bool backwards = order_ == 1 || direction.index == 1;
     const Dim steps = x_.size(0) == 0 ? 0 : x_.size(0);
     const Value projected = project(direction);
-    const Value r = swap_axes(direction.input(kR), 0, 1);
+    const Value r = direction.weights(kR);
     const auto step = [&](const Dim& iteration, const Values& states) {
       if (steps.is(0)) return LoopValues{states, {states[0]}};
       const Dim time = backwards ? steps - 1 - iteration : iteration;
@@ -278,6 +299,10 @@ Results lstm(const Context& node) {
 }
 
 constexpr Operator kOperators[] = {
+    // ONNX Runtime also quantises the input and each state. Leaving those in floats is more exact.
+    {"DynamicQuantizeLSTM", 1, lstm,
+     "activation_alpha activation_beta activations clip direction hidden_size input_forget",
+     kMicrosoftDomain},
     {"GRU", 7, gru,
      "activation_alpha activation_beta activations clip direction hidden_size layout "
      "linear_before_reset"},

@@ -99,6 +99,8 @@ void arrange_axes(Kernel& kernel, const std::vector<Storage>& storages) {
 
 /// Computes the transposed product if that makes the stores contiguous along the columns.
 void orient(MatMulStep& product, const std::vector<Storage>& storages) {
+  if (product.prologue || storages[product.a.buffer].dtype != storages[product.b.buffer].dtype)
+    return;
   Kernel& epilogue = product.epilogue;
   const size_t columns = epilogue.outer.size() - 1;
   const Dim offset = largest(epilogue.stores, &Store::offset, storages).value_or(0);
@@ -128,10 +130,23 @@ Tensor packed(const Storage& storage) {
   return padded;
 }
 
+/// The operation that gives a coordinate of the store, if one does.
+std::optional<size_t> gathered_by(const LogicalStore& store) {
+  std::optional<size_t> operation;
+  for (const Dim& coordinate : store.coordinates) {
+    coordinate.visit([&](const Atom& atom) {
+      if (atom.kind == AtomKind::Gathered) operation = atom.id;
+    });
+  }
+  return operation;
+}
+
 class Finisher {
  public:
   explicit Finisher(const std::vector<Storage>& storages) : storages_(storages) {
-    for (const Storage& storage : storages) needed_.push_back(storage.kind == Buffer::Kind::Output);
+    for (const Storage& storage : storages)
+      needed_.push_back(storage.kind == Buffer::Kind::Output ||
+                        storage.kind == Buffer::Kind::State);
   }
 
   /// Walks backwards, so that it knows what is read before it meets the writer.
@@ -144,6 +159,8 @@ class Finisher {
         loop->body = finish(logical->body);
       }
       if (Kernel* kernel = kernel_of(step)) *kernel = addressed(logical->logical);
+      if (const auto& prologue = logical->prologue)
+        std::get<MatMulStep>(step.work).prologue = as_prologue(*prologue);
       const Accesses accesses = accesses_of(step);
       if (std::ranges::none_of(accesses.writes, [&](BufferId id) { return needed_[id]; })) continue;
       for (const BufferId id : accesses.reads) needed_[id] = true;
@@ -165,6 +182,17 @@ class Finisher {
   }
 
  private:
+  /// Its one store is kept, though the buffer may be needed by nothing.
+  Kernel as_prologue(const LogicalKernel& logical) {
+    const BufferId result = logical.stores[0].storage;
+    const bool is_needed = needed_[result];
+    needed_[result] = true;
+    Kernel kernel = addressed(logical);
+    needed_[result] = is_needed;
+    arrange_axes(kernel, storages_);
+    return kernel;
+  }
+
   /// A state is read earlier in the body than it is written.
   void keep_states(const std::vector<LogicalStep>& body) {
     for (const LogicalStep& step : body) {
@@ -178,7 +206,9 @@ class Finisher {
     const std::vector<Operation>& operations = logical.operations();
     std::vector<bool> live(operations.size());
     for (const LogicalStore& store : logical.stores) {
-      if (needed_[store.storage]) live[store.value] = true;
+      if (!needed_[store.storage]) continue;
+      live[store.value] = true;
+      if (const std::optional<size_t> gathered = gathered_by(store)) live[*gathered] = true;
     }
     for (size_t position = operations.size(); position-- > 0;) {
       if (!live[position]) continue;
@@ -208,9 +238,16 @@ class Finisher {
     }
     for (const LogicalStore& store : logical.stores) {
       if (!needed_[store.storage]) continue;
-      kernel.stores.push_back({store.storage,
-                               offset_at(store.coordinates, storages_[store.storage].strides),
-                               moved[store.value]});
+      Store& made = kernel.stores.emplace_back(
+          Store{store.storage, offset_at(store.coordinates, storages_[store.storage].strides),
+                moved[store.value]});
+      if (const std::optional<size_t> gathered = gathered_by(store)) {
+        made.gathered = moved[*gathered];
+        made.offset = made.offset.substitute([](const Atom& leaf) -> std::optional<Dim> {
+          if (leaf.kind != AtomKind::Gathered) return std::nullopt;
+          return Dim::gathered(0, leaf.operands[0]);
+        });
+      }
     }
     keep_floats(kernel);
     return kernel;

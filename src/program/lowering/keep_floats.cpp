@@ -15,10 +15,18 @@ bool applies(const Instruction& instruction, ScalarOp op) {
   return instruction.kind == Instruction::Kind::Map && instruction.op == op;
 }
 
+/// Visits the position of each instruction that a store takes its value or its place from.
+void for_each_stored(Kernel& kernel, const auto& visit) {
+  for (Store& store : kernel.stores) {
+    visit(store.value);
+    if (store.gathered) visit(*store.gathered);
+  }
+}
+
 void drop_unused(Kernel& kernel) {
   std::vector<Instruction> all = std::exchange(kernel.instructions, {});
   std::vector<bool> used(all.size());
-  for (const Store& store : kernel.stores) used[store.value] = true;
+  for_each_stored(kernel, [&](size_t position) { used[position] = true; });
   for (size_t position = all.size(); position-- > 0;) {
     if (!used[position]) continue;
     for (const size_t operand : all[position].operands) used[operand] = true;
@@ -30,7 +38,7 @@ void drop_unused(Kernel& kernel) {
     moved[position] = kernel.instructions.size();
     kernel.instructions.push_back(std::move(all[position]));
   }
-  for (Store& store : kernel.stores) store.value = moved[store.value];
+  for_each_stored(kernel, [&](size_t& position) { position = moved[position]; });
 }
 
 /// Writes the instructions anew, and knows for each half the float32 that it stands for, if any.
@@ -45,7 +53,7 @@ class Rewriter {
       const Result result = rewrite(instruction);
       results_.push_back(is_stored ? Result{result.position} : result);
     }
-    for (Store& store : kernel_.stores) store.value = results_[store.value].position;
+    for_each_stored(kernel_, [&](size_t& position) { position = results_[position].position; });
   }
 
  private:

@@ -81,6 +81,7 @@ struct LogicalStep {
   Step step;  ///< Its kernel or epilogue, and a loop's body, are still empty.
   LogicalKernel logical;
   std::vector<LogicalStep> body;
+  std::optional<LogicalKernel> prologue = {};  ///< Of a MatMulStep.
 };
 
 /// Gives `domain` one more axis for each quotient or remainder of an axis in `expressions` that

@@ -174,15 +174,44 @@ std::optional<LogicalKernel> join_reduction(const LogicalKernel& producer,
   return joined ? std::optional(merged) : std::nullopt;
 }
 
+bool fit_together(const LogicalKernel& a, const LogicalKernel& b) {
+  return a.operations().size() + b.operations().size() <= kMostOperations &&
+         a.stores.size() + b.stores.size() <= kMostStores;
+}
+
 }  // namespace
+
+bool merge_beside(LogicalStep& host, const LogicalKernel& guest,
+                  const std::vector<Storage>& storages) {
+  constexpr int64_t kLittleWork = 1 << 16;
+  LogicalKernel& kernel = host.logical;
+  if (!std::holds_alternative<Kernel>(host.step.work) || !same(kernel.outer, guest.outer) ||
+      !same(kernel.inner, guest.inner) || !fit_together(kernel, guest)) {
+    return false;
+  }
+  const auto writes_state = [&](const LogicalKernel& logical) {
+    return storages[logical.stores[0].storage].kind == Buffer::Kind::State;
+  };
+  const auto reads_alike = [&] {
+    const std::optional<Dim> load = main_load(guest, storages);
+    const std::optional<Dim> other = main_load(kernel, storages);
+    return load && other && load->same(*other);
+  };
+  const bool pays = guest.inner.empty()
+                        ? writes_state(kernel) && writes_state(guest)
+                        : count_of(guest.domain()).hint() <= kLittleWork || reads_alike();
+  if (!pays) return false;
+  LogicalKernel merged = kernel;
+  if (!append(merged, guest, axes_of(guest.domain()), nullptr, storages)) return false;
+  kernel = std::move(merged);
+  return true;
+}
 
 bool merge_into(LogicalStep& producer, const LogicalKernel& consumer,
                 const std::vector<Storage>& storages) {
   const LogicalKernel& host = producer.logical;
   const bool is_epilogue = !std::holds_alternative<Kernel>(producer.step.work);
-  if (kernel_of(producer.step) == nullptr ||
-      host.operations().size() + consumer.operations().size() > kMostOperations ||
-      host.stores.size() + consumer.stores.size() > kMostStores ||
+  if (kernel_of(producer.step) == nullptr || !fit_together(host, consumer) ||
       (is_epilogue && (!consumer.inner.empty() || consumer.loads() > kMostGuestLoads))) {
     return false;
   }

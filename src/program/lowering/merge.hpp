@@ -11,4 +11,9 @@ namespace hotloop::lowering {
 bool merge_into(LogicalStep& producer, const LogicalKernel& consumer,
                 const std::vector<Storage>& storages);
 
+/// Adds `guest` to a kernel of the same domain that it does not depend on, where that saves a pass
+/// over memory, or a launch for very little work. Returns whether it did.
+bool merge_beside(LogicalStep& host, const LogicalKernel& guest,
+                  const std::vector<Storage>& storages);
+
 }  // namespace hotloop::lowering

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/dtype.hpp"
+#include "ir/composites.hpp"
 #include "ir/match.hpp"
 
 namespace hotloop::lowering {
@@ -11,6 +13,9 @@ using namespace ir;
 namespace {
 
 constexpr int64_t kMostPaddingBytes = 1 << 20;
+
+/// A prologue needs a guard on the rows, and a small model should not compile twice for that.
+constexpr int64_t kLeastWeightsForPrologue = 1 << 18;
 
 Shape permuted(const Shape& list, const std::vector<size_t>& order) {
   Shape result;
@@ -53,7 +58,7 @@ std::optional<View> ProductLowering::in_place(const Value& x, const std::vector<
       stride = 1;
     } else if (shape[axis].is(1)) {
       stride = round_up(storage.count, alignment);
-    } else if (stride.is(0) ? axis + 2 >= x.rank() || need == Contiguous::Last
+    } else if (stride.is(0) ? axis + 2 >= x.rank() || need == Contiguous::Image
                             : stride.hint() < 0 || !proven_at_most(0, stride) ||
                                   !exact_div(stride, alignment)) {
       return std::nullopt;
@@ -64,9 +69,7 @@ std::optional<View> ProductLowering::in_place(const Value& x, const std::vector<
 
 View ProductLowering::operand(const Value& x, const std::vector<size_t>& order, Contiguous need) {
   const Target& target = scheduler_.target();
-  const bool halved = target.precision == Precision::FP16 && target.half_operands &&
-                      x.dtype() == DType::Float32 && need != Contiguous::Anywhere;
-  const DType dtype = halved ? DType::Float16 : x.dtype();
+  const DType dtype = need != Contiguous::Anywhere ? target.stored_operand(x.dtype()) : x.dtype();
   const bool is_static = scheduler_.role_of(x).is_static;
   if (!is_static) {
     if (std::optional<View> view = in_place(x, order, dtype, need)) return *view;
@@ -75,10 +78,8 @@ View ProductLowering::operand(const Value& x, const std::vector<size_t>& order, 
   if (const auto found = copies_.find(key); found != copies_.end()) return found->second;
 
   // The copy leaves out the batch axes along which `x` only repeats.
-  std::vector<size_t> repeated;
-  for (size_t axis = 0; axis + 2 < x.rank() && need != Contiguous::Last; ++axis) {
-    if (is_invariant(x, axis) && !x.shape()[axis].is(1)) repeated.push_back(axis);
-  }
+  const std::vector<size_t> repeated =
+      repeated_axes(x, need == Contiguous::Image ? 0 : x.rank() - 2);
   Shape shape = x.shape();
   for (const size_t axis : repeated) shape[axis] = 1;
   int64_t alignment = target.operand_alignment;
@@ -105,23 +106,70 @@ View ProductLowering::operand(const Value& x, const std::vector<size_t>& order, 
   return view;
 }
 
-void ProductLowering::add(Step step, const Value& x, Shape domain, Shape coordinates,
+void ProductLowering::add(LogicalStep step, const Value& x, Shape domain, Shape coordinates,
                           std::vector<size_t> order) {
-  LogicalKernel epilogue;
+  LogicalKernel& epilogue = step.logical;
   epilogue.outer = std::move(domain);
-  epilogue.stores = {{.value = epilogue.add({{Instruction::Kind::Product, DType::Float32}})}};
+  epilogue.stores = {{.value = epilogue.add({{Instruction::Kind::Product, x.dtype()}})}};
   scheduler_.direct(epilogue, scheduler_.place(x, std::move(order)), std::move(coordinates));
-  scheduler_.add_step({std::move(step), std::move(epilogue)}, x);
+  scheduler_.add_step(std::move(step), x);
+}
+
+BufferId ProductLowering::dense_constant(const Value& x) {
+  const BufferId id =
+      scheduler_.add_storage(Buffer::Kind::Constant, x.dtype(), x.shape(), row_major(x.rank()));
+  scheduler_.stock.storages[id].contents = x;
+  return id;
+}
+
+// Every block repeats the prologue, which pays only where a launch costs more than that.
+std::optional<LogicalKernel> ProductLowering::prologue_of(const MatMulStep& step) const {
+  const std::vector<Storage>& storages = scheduler_.stock.storages;
+  const Storage& rows = storages[step.a.buffer];
+  if (!step.batch.empty() || !is_float(rows.dtype) ||
+      storages[step.b.buffer].kind != Buffer::Kind::Constant || !step.depth.is_constant() ||
+      !exact_div(step.depth, kColumnMultiple) ||
+      (step.depth * step.columns).hint() < kLeastWeightsForPrologue) {
+    return std::nullopt;
+  }
+  const bool is_dense = step.a.offset.is(0) && step.a.strides[1].is(1) &&
+                        (step.rows.is(1) || step.a.strides[0].same(step.depth)) &&
+                        rows.count.same(step.rows * step.depth);
+  const int64_t row_bytes = step.depth.constant() * static_cast<int64_t>(size_of(rows.dtype));
+  const int64_t most_rows =
+      std::min(scheduler_.target().prologue_bytes / row_bytes, kMostPrologueRows);
+  if (!is_dense || step.rows.hint() > most_rows) return std::nullopt;
+  const std::optional<LogicalKernel> kernel = scheduler_.kernel_writing(step.a.buffer);
+  const bool is_by_rows =
+      kernel && count_of(kernel->inner).same(step.depth) && count_of(kernel->outer).same(step.rows);
+  return is_by_rows && step.rows <= most_rows ? kernel : std::nullopt;
+}
+
+void ProductLowering::add_product(MatMulStep step, const Value& x) {
+  std::optional<LogicalKernel> prologue = prologue_of(step);
+  add({.step = {std::move(step)}, .prologue = std::move(prologue)}, x, x.shape(),
+      axes_of(x.shape()), row_major(x.rank()));
+}
+
+void ProductLowering::add_packed_matmul(const Value& x) {
+  const auto [codes, scales, zeros, bits, block] = PackedWeights::of(x);
+  const View a = operand(x.operand(0), row_major(2), Contiguous::Last);
+  const View b{dense_constant(codes), 0, {codes.size(1), 1}};
+  Packing packing{bits, block, dense_constant(scales)};
+  if (zeros) packing.zeros = dense_constant(zeros);
+  add_product({{}, x.size(0), x.size(1), x.operand(0).size(1), a, b, {}, packing}, x);
 }
 
 void ProductLowering::add_matmul(const Value& x) {
   const std::vector<size_t> order = row_major(x.rank());
   std::vector<size_t> swapped = order;
   std::swap(swapped[x.rank() - 1], swapped[x.rank() - 2]);
-  const View a = operand(x.operand(0), order, Contiguous::EitherOfLastTwo);
-  const View b = operand(x.operand(1), swapped, Contiguous::EitherOfLastTwo);
-  add({MatMulStep{batch_of(x), x.size(-2), x.size(-1), x.operand(0).size(-1), a, b}}, x, x.shape(),
-      axes_of(x.shape()), order);
+  // Tensor cores cannot transpose bytes as they load them.
+  const Contiguous need =
+      size_of(x.operand(0).dtype()) == 1 ? Contiguous::Last : Contiguous::EitherOfLastTwo;
+  const View a = operand(x.operand(0), order, need);
+  const View b = operand(x.operand(1), swapped, need);
+  add_product({batch_of(x), x.size(-2), x.size(-1), x.operand(0).size(-1), a, b}, x);
 }
 
 void ProductLowering::add_conv(const Value& x) {
@@ -139,13 +187,13 @@ void ProductLowering::add_conv(const Value& x) {
                 .channels = image.size(1).constant(),
                 .filters = x.size(1).constant(),
                 .groups = conv.groups,
-                .image = operand(image, channels_last, Contiguous::Last),
-                .weights = operand(weights, channels_last, Contiguous::Last)};
+                .image = operand(image, channels_last, Contiguous::Image),
+                .weights = operand(weights, channels_last, Contiguous::Image)};
   const Shape pixels = {x.size(0), x.size(2), x.size(3)};
   const Shape domain = {count_of(pixels), x.size(1)};
   const Shape axes = axes_of(domain);
   const Shape pixel = unflatten_index(axes[0], pixels);
-  add({std::move(step)}, x, domain, {pixel[0], axes[1], pixel[1], pixel[2]}, channels_last);
+  add({{std::move(step)}}, x, domain, {pixel[0], axes[1], pixel[1], pixel[2]}, channels_last);
 }
 
 void ProductLowering::add_attention(const Value& x) {
@@ -158,8 +206,10 @@ void ProductLowering::add_attention(const Value& x) {
                      .queries = operand(x.operand(0), order, Contiguous::Last),
                      .keys = operand(x.operand(1), order, Contiguous::Last),
                      .values = operand(x.operand(2), order, Contiguous::Last)};
-  if (x.node().operands.size() > 3) step.bias = operand(x.operand(3), order, Contiguous::Anywhere);
-  add({std::move(step)}, x, x.shape(), axes_of(x.shape()), order);
+  const auto [bias, ends] = AttentionMask::of(x);
+  if (bias) step.bias = operand(bias, order, Contiguous::Anywhere);
+  if (ends) step.ends = operand(ends, order, Contiguous::Anywhere);
+  add({{std::move(step)}}, x, x.shape(), axes_of(x.shape()), order);
 }
 
 }  // namespace hotloop::lowering

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/dtype.hpp"
 #include "base/hash.hpp"
 #include "ir/match.hpp"
 #include "program/lowering/logical_kernel.hpp"
@@ -33,7 +34,12 @@ constexpr double kMostRecomputation = 1.4;
 constexpr int64_t kLargestExpansion = 1 << 20;
 
 bool is_product(const Value& x) {
-  return x.as<MatMul>() != nullptr || x.as<Conv>() != nullptr || x.as<Attention>() != nullptr;
+  return x.as<MatMul>() != nullptr || x.as<PackedMatMul>() != nullptr || x.as<Conv>() != nullptr ||
+         x.as<Attention>() != nullptr;
+}
+
+bool stays_packed(const Value& x) {
+  return x.as<Constant>() != nullptr && x.as<Constant>()->stays_packed;
 }
 
 double hinted_count(const Value& x) { return static_cast<double>(count_of(x.shape()).hint()); }
@@ -122,6 +128,8 @@ class Analysis {
     /// The operations needed to compute an element from its coordinates, if that is possible.
     std::optional<int> arithmetic;
     bool is_mask = false;
+    /// The operations since a quantised activation's codes, while each only applies a constant.
+    std::optional<int> decoding;
     int64_t constant_elements = 0;
     Uses uses;
   };
@@ -144,7 +152,7 @@ class Analysis {
       facts.arithmetic = x.as<Map>() != nullptr ? 1 : 0;
     }
     for (const Value& operand : node.operands) {
-      role.is_static = role.is_static && role_of(operand).is_static;
+      role.is_static = role.is_static && role_of(operand).is_static && !stays_packed(operand);
       role.is_activation = role.is_activation || role_of(operand).is_activation;
       const Facts& known = facts_of(operand);
       facts.constant_elements += known.constant_elements;
@@ -155,6 +163,7 @@ class Analysis {
     }
     role.is_activation = is_product(x) || (role.is_activation && x.as<Prefix>() == nullptr &&
                                            (x.as<Reduce>() == nullptr || role.unrolled));
+    facts.decoding = decoding_of(x);
     facts.is_mask = x.dtype() == DType::Bool && facts.arithmetic.value_or(2 * kCheap) < 2 * kCheap;
     if (!role.is_static) return;
     const int64_t count = count_of(x.shape()).constant();
@@ -162,6 +171,29 @@ class Analysis {
     role.is_static =
         is_view(x) || count <= std::max(kLargestExpansion, 8 * facts.constant_elements);
     facts.constant_elements = std::min(facts.constant_elements, count);
+  }
+
+  bool is_codes(const Value& x) { return is_byte(x.dtype()) && role_of(x).is_activation; }
+
+  std::optional<int> decoding_of(const Value& x) {
+    constexpr int kLongestDecoding = 4;
+    if (is_codes(x)) return 0;
+    const bool is_cheap =
+        is_map(x, ScalarOp::Cast) || is_map(x, ScalarOp::Subtract) || is_map(x, ScalarOp::Multiply);
+    if (!is_cheap) return std::nullopt;
+    const std::optional<int> before = facts_of(x.operand(0)).decoding;
+    const bool applies_constant =
+        x.node().operands.size() == 1 || role_of(source_of(x.operand(1))).is_static;
+    return before && *before < kLongestDecoding && applies_constant ? std::optional(*before + 1)
+                                                                    : std::nullopt;
+  }
+
+  /// A constant times one number, as a product's scales are times a dynamic one.
+  bool is_rescaled_constant(const Value& x) {
+    const auto is_at_hand = [&](const Value& operand) {
+      return role_of(source_of(operand)).is_static || count_of(source_of(operand).shape()).is(1);
+    };
+    return is_map(x, ScalarOp::Multiply) && std::ranges::all_of(x.node().operands, is_at_hand);
   }
 
   void use_in_own_kernel(const Value& x, size_t loop_depth) {
@@ -177,6 +209,9 @@ class Analysis {
     const bool converts_input =
         is_map(x, ScalarOp::Cast) && source_of(x.operand(0)).as<Input>() != nullptr;
     if (converts_input) return true;
+    // Between quantised layers, memory holds the bytes and not the floats on either side of them.
+    if (is_codes(x) && is_map(x, ScalarOp::Cast)) return false;
+    if (facts.decoding.value_or(0) > 0 || is_rescaled_constant(x)) return true;
     const auto terms = static_cast<double>(role.unrolled ? reduced_count(x).constant() : 1);
     double evaluations = 0;
     for (const auto& [key, use] : facts.uses) {

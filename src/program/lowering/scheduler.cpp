@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/build.hpp"
 #include "program/lowering/merge.hpp"
 
 namespace hotloop::lowering {
@@ -62,6 +63,27 @@ LogicalKernel Scheduler::compute(const Value& x) {
   return logical;
 }
 
+Dim Scheduler::coordinate(LogicalKernel& logical, const Value& x, const Dim& extent) {
+  if (const auto* numbers = x.as<Iota>()) return numbers->value;
+  if (const std::optional<Scalar> value = uniform_value(x))
+    return static_cast<int64_t>(value->bits);
+  return Dim::gathered(Inliner(logical, stock, roles_).element(x, axes_of(x.shape())), extent);
+}
+
+std::optional<LogicalKernel> Scheduler::kernel_writing(BufferId storage) const {
+  const List& list = lists_.back();
+  const auto writer = list.last_writers.find(storage);
+  if (writer == list.last_writers.end()) return std::nullopt;
+  const LogicalStep& step = list.steps[writer->second];
+  LogicalKernel logical = step.logical;
+  std::erase_if(logical.stores,
+                [&](const LogicalStore& store) { return store.storage != storage; });
+  const bool is_whole =
+      logical.stores.size() == 1 && logical.stores[0].coverage == LogicalStore::Coverage::Whole;
+  return is_whole && std::holds_alternative<Kernel>(step.step.work) ? std::optional(logical)
+                                                                    : std::nullopt;
+}
+
 std::vector<size_t> Scheduler::natural_order(const LogicalKernel& logical) const {
   const std::optional<Dim> offset = main_load(logical, stock.storages);
   for (size_t axis = 0; axis < logical.outer.size(); ++axis) {
@@ -75,9 +97,7 @@ std::vector<size_t> Scheduler::natural_order(const LogicalKernel& logical) const
 
 BufferId Scheduler::place(const Value& x, std::vector<size_t> order) {
   const Role& role = role_of(x);
-  const bool halved = target_.precision == Precision::FP16 && target_.half_operands &&
-                      x.dtype() == DType::Float32 && role.is_activation;
-  const DType dtype = halved ? DType::Float16 : x.dtype();
+  const DType dtype = role.is_activation ? target_.stored_operand(x.dtype()) : x.dtype();
   const int64_t pitch =
       role.is_operand
           ? std::max<int64_t>(target_.operand_alignment / static_cast<int64_t>(size_of(dtype)), 1)
@@ -118,12 +138,25 @@ void Scheduler::add_kernel(LogicalKernel logical, const Value& cause) {
     const auto writer = list.last_writers.find(operation.instruction.buffer);
     if (writer != list.last_writers.end()) last = std::max(last.value_or(0), writer->second);
   }
-  if (last && merge_into(list.steps[*last], logical, stock.storages)) {
-    note_origins(list.steps[*last].step, cause, roles_);
-    note_writes(list.steps[*last], *last, false);
+  const std::optional<size_t> host = last && merge_into(list.steps[*last], logical, stock.storages)
+                                         ? last
+                                         : merge_into_neighbour(logical, last ? *last + 1 : 0);
+  if (host) {
+    note_origins(list.steps[*host].step, cause, roles_);
+    note_writes(list.steps[*host], *host, false);
   } else {
     add_step({{Kernel()}, std::move(logical)}, cause);
   }
+}
+
+std::optional<size_t> Scheduler::merge_into_neighbour(const LogicalKernel& logical, size_t first) {
+  constexpr size_t kNeighbours = 3;
+  std::vector<LogicalStep>& steps = lists_.back().steps;
+  first = std::max(first, steps.size() - std::min(steps.size(), kNeighbours));
+  for (size_t position = first; position < steps.size(); ++position) {
+    if (merge_beside(steps[position], logical, stock.storages)) return position;
+  }
+  return std::nullopt;
 }
 
 void Scheduler::add_step(LogicalStep step, const Value& cause) {

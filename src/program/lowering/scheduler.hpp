@@ -26,6 +26,12 @@ class Scheduler {
   /// As `read`, but from the operands of `x`, which may be a reduction.
   LogicalKernel compute(const ir::Value& x);
 
+  /// The elements of the int64 `x`, as a coordinate below `extent` at each point of `logical`.
+  ir::Dim coordinate(LogicalKernel& logical, const ir::Value& x, const ir::Dim& extent);
+
+  /// The kernel of this list that writes all of `storage`, with that store alone.
+  std::optional<LogicalKernel> kernel_writing(BufferId storage) const;
+
   /// The order of the outer axes in which the logical kernel's main input lies.
   std::vector<size_t> natural_order(const LogicalKernel& logical) const;
 
@@ -56,6 +62,8 @@ class Scheduler {
     std::unordered_map<BufferId, size_t> last_writers;
   };
 
+  /// Puts the kernel into one of the latest steps from `first` on, if that has the same domain.
+  std::optional<size_t> merge_into_neighbour(const LogicalKernel& logical, size_t first);
   void note_writes(const LogicalStep& step, size_t position, bool nested);
 
   const Roles& roles_;

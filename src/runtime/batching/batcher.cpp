@@ -81,8 +81,10 @@ size_t prove(const onnx::Plan& plan, const NamedTensors& single, size_t count) {
   const ToHost same = [](const Tensor& tensor) { return tensor; };
   const Segment segment = import_segment(plan, plan.main, 0, frame_for(plan, merged), same);
   const Frame alone = frame_for(plan, single);
+
   if (!segment.is_whole_call() || !segment.signature.admits(alone) ||
-      !segment.symbols->admits(segment.symbols_for(segment.signature.arguments_in(alone), same)) ||
+      !segment.symbols->admits(
+          segment.symbols_for(alone, segment.signature.arguments_in(alone), same)) ||
       !ir::has_independent_rows(segment.graph)) {
     return 1;
   }

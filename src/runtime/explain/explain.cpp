@@ -7,6 +7,7 @@
 #include "base/median.hpp"
 #include "base/printable.hpp"
 #include "base/trace.hpp"
+#include "onnx/feed_lines.hpp"
 #include "runtime/explain/ceilings.hpp"
 
 namespace hotloop::runtime {
@@ -80,7 +81,9 @@ Explanation::Kernel kernel_of(const StepCost& step, int64_t repeats, const Ceili
           total(step.flops),
           total(step.bytes),
           arithmetic > memory ? "arithmetic" : "memory",
-          std::max(arithmetic, memory)};
+          std::max(arithmetic, memory),
+          step.operands,
+          step.float_reason};
 }
 
 void list_kernels(const CallCosts& costs, const Ceilings& ceilings, Explanation& result) {
@@ -137,9 +140,7 @@ Explanation explain(const Subject& subject, double seconds) {
                      .nodes = count_nodes(subject.plan.main),
                      .first_call = subject.first_call,
                      .kernels_compiled = subject.session.stats().kernel_compiles};
-  for (const auto& [name, tensor] : subject.feed) {
-    result.inputs.push_back(fmt::format("{}: {}", printable(name), onnx::describe(tensor)));
-  }
+  result.inputs = onnx::feed_lines(subject.feed);
   time_calls(subject, seconds, result);
   result.batch_gain = batch_gain(subject, result.call);
 

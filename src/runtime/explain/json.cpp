@@ -21,6 +21,8 @@ Json data_of(const Explanation& call) {
   for (const Explanation::Kernel& kernel : call.kernels) {
     kernels.push_back({{"name", kernel.name},
                        {"nodes", kernel.nodes},
+                       {"operands", kernel.operands},
+                       {"float_reason", kernel.float_reason},
                        {"runs", kernel.runs},
                        {"seconds", kernel.seconds},
                        {"flops", kernel.flops},

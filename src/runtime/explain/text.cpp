@@ -45,12 +45,15 @@ std::string parts_of(const Explanation& call) {
 
 std::string table_of(std::vector<Explanation::Kernel> kernels) {
   std::ranges::stable_sort(kernels, std::greater(), &Explanation::Kernel::seconds);
-  constexpr std::string_view kRow = "{:>10} {:>5}  {:>4} {:<11} {:<12} {}\n";
-  std::string text = fmt::format(kRow, "time", "runs", "of", "ceiling", "kernel", "nodes");
+  constexpr std::string_view kRow = "{:>10} {:>5}  {:>4} {:<11} {:<12} {:<23} {}\n";
+  std::string text =
+      fmt::format(kRow, "time", "runs", "of", "ceiling", "kernel", "operands", "nodes");
   for (const Explanation::Kernel& kernel : kernels) {
     text +=
         fmt::format(kRow, duration(kernel.seconds), kernel.runs, percent(kernel.share_of_ceiling),
-                    kernel.ceiling, kernel.name, summary_of(kernel.nodes));
+                    kernel.ceiling, kernel.name, kernel.operands, summary_of(kernel.nodes));
+    if (!kernel.float_reason.empty())
+      text += fmt::format("{:>18}in floats, because {}\n", "", kernel.float_reason);
   }
   return text;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,13 +28,41 @@ auto tensors_in(MaybeConstDatum& datum) {
   return std::span(tensor, tensor != nullptr ? 1 : 0);
 }
 
+/// The first `length` positions along an axis.
+struct Extent {
+  size_t axis;
+  int64_t length;
+};
+
 struct Held {
   Datum datum;
 
   /// A bit for each axis of a tensor whose size programs may take as a constant.
   uint64_t fixed_axes = 0;
 
+  /// The part of a tensor that holds the value, if the rest is room to grow.
+  std::optional<Extent> used = {};
+
+  /// The tensor is in the device's memory, and later calls will find it at the same address.
+  bool is_lasting = false;
+
+  /// Such a tensor may also be overwritten with the output that the frame links it to.
+  bool is_writable = false;
+
   static constexpr uint64_t bit_of(size_t axis) { return axis < 64 ? uint64_t{1} << axis : 0; }
+};
+
+/// An output of the model that becomes the next call's input, and so stays on the device.
+struct Link {
+  Slot input;
+  size_t output;
+
+  bool operator==(const Link&) const = default;
+};
+
+/// Thrown before a program runs, if it would write this many positions into a tensor with fewer.
+struct NeedsRoom {
+  int64_t length;
 };
 
 class Frame {
@@ -55,6 +84,8 @@ class Frame {
   void clear(Slot slot) {
     if (slot < held_.size()) held_[slot] = {};
   }
+
+  std::vector<Link> links;
 
  private:
   std::vector<Held> held_;

@@ -1,12 +1,15 @@
 // Makes a segment: gives the importer its arguments from a frame, and notes how to put its results
 // back there.
 #include <map>
+#include <numeric>
 #include <set>
 #include <unordered_map>
 
 #include "ir/build.hpp"
+#include "ir/match.hpp"
 #include "ir/shape.hpp"
 #include "onnx/importer.hpp"
+#include "passes/appends.hpp"
 #include "runtime/segments/segment.hpp"
 
 namespace hotloop::runtime {
@@ -29,7 +32,9 @@ class FrameArguments final : public Arguments {
   Item item(Slot slot) override {
     if (form_of(slot).kind == Datum().index()) return Nothing{};
     const auto* tensor = std::get_if<Tensor>(&frame_[slot].datum);
-    return tensor != nullptr ? Item(add_argument(slot, {}, *tensor)) : Sequence{.held = slot};
+    if (tensor == nullptr) return Sequence{.held = slot};
+    const ir::Value whole = add_argument(slot, {}, *tensor);
+    return frame_[slot].used ? used_part(whole, slot) : whole;
   }
 
   // As one argument, the tensors need no program for each length of the sequence.
@@ -68,19 +73,46 @@ class FrameArguments final : public Arguments {
 
   ir::Value add_argument(Slot slot, std::optional<size_t> element, const Tensor& tensor) {
     const size_t index = tensors_.size();
-    Signature::Argument argument{slot, element, tensor.dtype()};
+    const Held& held = frame_[slot];
+    Signature::Argument argument{
+        .slot = slot, .element = element, .dtype = tensor.dtype(), .is_writable = held.is_writable};
+    if (held.used) argument.used_axis = held.used->axis;
     ir::Type type{tensor.dtype()};
     for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
       const int64_t size = tensor.shape()[axis];
       const bool is_fixed = (frame_[slot].fixed_axes & Held::bit_of(axis)) != 0;
       argument.sizes.push_back(is_fixed ? std::optional(size) : std::nullopt);
-      type.shape.push_back(
-          is_fixed ? size : shared_by_name(slot, axis, symbols().size(index, axis, size)));
+      if (is_fixed) {
+        type.shape.emplace_back(size);
+      } else if (const ir::Dim own = symbols().size(index, axis, size);
+                 axis == argument.used_axis) {
+        type.shape.push_back(first_equal(capacity_, own));
+      } else {
+        type.shape.push_back(shared_by_name(slot, axis, own));
+      }
     }
     tensors_.push_back(tensor);
     segment_.signature.arguments.push_back(std::move(argument));
     segment_.graph.inputs.push_back(type);
     return ir::input(index, std::move(type));
+  }
+
+  /// One symbol for all the caches keeps their kernels' sizes few.
+  static ir::Dim first_equal(std::optional<ir::Dim>& first, const ir::Dim& size) {
+    if (!first) first = size;
+    return *first == size ? *first : size;
+  }
+
+  ir::Value used_part(const ir::Value& whole, Slot slot) {
+    const auto [axis, count] = frame_[slot].used.value();
+    const ir::Dim length =
+        symbols().size(whole.as<ir::Input>()->index, axis, count, ir::SymbolSource::Kind::Length);
+    if (const ir::Atom* symbol = length.as_atom())
+      segment_.graph.bounds.push_back({symbol->id, whole.shape()[axis]});
+    ir::Shape shape = whole.shape();
+    shape[axis] = shared_by_name(slot, axis,
+                                 frame_[slot].is_writable ? first_equal(length_, length) : length);
+    return reindex(whole, shape, axes_of(shape));
   }
 
   // Exporters give one name to axes that need not agree, so a name is a hint, held by a guard.
@@ -100,6 +132,8 @@ class FrameArguments final : public Arguments {
   Segment& segment_;
   std::unordered_map<Slot, size_t> form_positions_;
   std::map<std::string, ir::Dim> named_sizes_;
+  std::optional<ir::Dim> capacity_;
+  std::optional<ir::Dim> length_;
   std::vector<Tensor> tensors_;  ///< Of the graph's inputs.
 };
 
@@ -154,6 +188,46 @@ class Exporter {
   bool to_caller_;
 };
 
+/// The graph's input for a slot that is known to be one.
+size_t argument_of(const Segment& segment, Slot slot) {
+  const std::vector<Signature::Argument>& arguments = segment.signature.arguments;
+  return std::ranges::find(arguments, slot, &Signature::Argument::slot) - arguments.begin();
+}
+
+/// Keeps the linked outputs on the device, and in their inputs' own memory where that can be done.
+void place_linked_outputs(Segment& segment, Importer& importer, const Frame& frame) {
+  std::vector<passes::Cache> caches;
+  std::vector<Link> links;
+  for (const Link& link : frame.links) {
+    const size_t output = std::get<Recipe::Output>(segment.results[link.output].parts.at(0)).index;
+    segment.placement[output] = Memory::Device;
+    const Held& held = frame[link.input];
+    if (!held.is_writable) continue;
+    const auto past = std::get<ir::Value>(importer.item(link.input));
+    const size_t argument = argument_of(segment, link.input);
+    const bool is_empty = source_of(past).as<ir::Input>() == nullptr;  // Then it views nothing.
+    const ir::Value memory =
+        is_empty ? ir::input(argument, segment.graph.inputs[argument]) : source_of(past);
+    caches.push_back(
+        {memory, past, held.used ? std::optional(held.used->axis) : std::nullopt, output});
+    links.push_back(link);
+  }
+  const auto lengths = passes::update_in_place(segment.graph.outputs, caches);
+  for (size_t i = 0; i < caches.size(); ++i) {
+    const auto& [memory, past, axis, output] = caches[i];
+    const std::optional<ir::Dim>& length = lengths[i];
+    if (!length) continue;
+    Recipe& recipe = segment.results[links[i].output];
+    recipe.parts = {Recipe::Argument{memory.as<ir::Input>()->index}};
+    recipe.is_in_place = true;
+    segment.placement[output] = segment.gpu_placement[output] = Memory::Host;  // It is empty.
+    if (!axis) continue;
+    if (length->hint() > memory.shape()[*axis].hint()) throw NeedsRoom{length->hint()};
+    recipe.length = length;
+    recipe.axis = *axis;
+  }
+}
+
 /// The slots that operations [start, stop) give and that something later reads.
 std::set<Slot> live_slots(const Block& block, size_t start, size_t stop) {
   std::set<Slot> read(block.outputs.begin(), block.outputs.end());
@@ -174,6 +248,7 @@ std::set<Slot> live_slots(const Block& block, size_t start, size_t stop) {
 Segment import_segment(const Plan& plan, const Block& block, size_t start, const Frame& frame,
                        const ToHost& to_host) {
   Segment segment;
+  segment.signature.links = frame.links;
   FrameArguments arguments(plan, frame, to_host, segment);
   Importer importer(plan, arguments);
   ir::Values settling;
@@ -192,6 +267,7 @@ Segment import_segment(const Plan& plan, const Block& block, size_t start, const
   Exporter exporter(importer, segment, finished && &block == &plan.main);
   if (finished) {
     for (const Slot slot : block.outputs) exporter.add(slot, importer.item(slot));
+    if (&block == &plan.main) place_linked_outputs(segment, importer, frame);
     return segment;
   }
   const Operation& next = block.operations[segment.stop];

@@ -87,17 +87,37 @@ Helds Interpreter::run(const onnx::Block& block) {
   }
 }
 
+void Interpreter::check_updates(const Match& match) const {
+  const Segment& segment = match.compiled->segment;
+  bool overwrites = false;
+  for (const Recipe& recipe : segment.results) {
+    if (!recipe.is_in_place) continue;
+    const size_t argument = std::get<Recipe::Argument>(recipe.parts[0]).index;
+    const std::optional<Extent>& used = frame_[segment.signature.arguments[argument].slot].used;
+    const int64_t length = recipe.length ? recipe.length->evaluate({match.symbols}) : 0;
+    if (used && length > match.arguments[argument].shape()[used->axis]) throw NeedsRoom{length};
+    overwrites = overwrites || !used || length <= used->length;
+  }
+  if (overwrites && manner_.overwrites != nullptr) *manner_.overwrites = true;
+}
+
 Helds Interpreter::run_segment(const Match& match) {
   const Segment& segment = match.compiled->segment;
   std::vector<Tensor> outputs;
   if (match.compiled->executable) {
     const bool to_gpu = manner_.results == Memory::Device;
+    std::vector<size_t> lasting;
+    if (!frame_.links.empty()) check_updates(match);
+    for (size_t i = 0; i < match.arguments.size(); ++i) {
+      if (frame_[segment.signature.arguments[i].slot].is_lasting) lasting.push_back(i);
+    }
     const Call call{.symbols = match.symbols,
                     .inputs = match.arguments,
                     .placement = to_gpu ? segment.gpu_placement : segment.placement,
                     .timing = manner_.timing,
                     .tune = manner_.tuning != nullptr,
-                    .progress = manner_.tuning};
+                    .progress = manner_.tuning,
+                    .lasting_inputs = lasting};
     if (manner_.costs != nullptr)
       manner_.costs->note(*match.compiled->executable, call, stopped_at_);
     outputs = match.compiled->executable->run(call);

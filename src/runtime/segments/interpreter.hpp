@@ -33,6 +33,10 @@ struct Manner {
   Timing* timing = nullptr;
   const Progress* tuning = nullptr;  ///< If it is set, each program is tuned first.
   CallCosts* costs = nullptr;
+  /// Gives the first frame its links, and tensors that have room to grow.
+  std::function<void(Frame&)> link = {};
+  /// Becomes true just before a program runs that writes over entries of a linked input.
+  bool* overwrites = nullptr;
 };
 
 class Interpreter {
@@ -51,6 +55,7 @@ class Interpreter {
   Helds run(const onnx::Block& block);
 
  private:
+  void check_updates(const Match& match) const;
   Helds run_segment(const Match& match);
   Helds run_body(const onnx::Block& body, Helds inputs);
 

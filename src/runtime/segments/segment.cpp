@@ -46,13 +46,16 @@ void append_slices(const Tensor& stacked, std::vector<Tensor>& list) {
 }  // namespace
 
 bool Signature::admits(const Frame& frame) const {
+  if (links != frame.links) return false;
   for (const Form& form : forms) {
     const Datum& datum = frame[form.slot].datum;
     if (datum.index() != form.kind) return false;
     if (form.length && std::get<std::vector<Tensor>>(datum).size() != *form.length) return false;
   }
   return std::ranges::all_of(arguments, [&](const Argument& argument) {
-    return suits(argument, frame[argument.slot].datum);
+    const Held& held = frame[argument.slot];
+    return argument.used_axis == (held.used ? std::optional(held.used->axis) : std::nullopt) &&
+           argument.is_writable == held.is_writable && suits(argument, held.datum);
   });
 }
 
@@ -74,7 +77,11 @@ Held Recipe::make(const Frame& frame, std::span<const Tensor> arguments,
                              },
                              [](const Tensor& constant) { return constant; }};
   if (kind == Kind::Nothing) return {};
-  if (kind == Kind::Tensor) return {std::visit(tensor_of, parts.front()), fixed_axes};
+  if (kind == Kind::Tensor) {
+    Held result{std::visit(tensor_of, parts.front()), fixed_axes};
+    if (length) result.used = Extent{axis, length->evaluate({symbols})};
+    return result;
+  }
   std::vector<Tensor> list;
   if (held) list = std::get<std::vector<Tensor>>(frame[*held].datum);
   if (copies_held) {
@@ -95,7 +102,7 @@ bool Segment::is_whole_call() const {
                             &ir::SymbolSource::kind) == 0;
 }
 
-std::vector<int64_t> Segment::symbols_for(std::span<const Tensor> arguments,
+std::vector<int64_t> Segment::symbols_for(const Frame& frame, std::span<const Tensor> arguments,
                                           const ToHost& to_host) const {
   const std::vector<ir::SymbolSource>& sources = symbols->sources();
   std::vector<int64_t> values(sources.size());
@@ -103,6 +110,8 @@ std::vector<int64_t> Segment::symbols_for(std::span<const Tensor> arguments,
   for (size_t id = 0; id < sources.size(); ++id) {
     const auto& [kind, input, position] = sources[id];
     if (kind == ir::SymbolSource::Kind::Size) values[id] = arguments[input].shape()[position];
+    if (kind == ir::SymbolSource::Kind::Length)
+      values[id] = frame[signature.arguments[input].slot].used.value().length;
     if (kind != ir::SymbolSource::Kind::Element) continue;
 
     // An input's elements are numbered in order. If it has too few, a guard on its size fails.

@@ -35,10 +35,13 @@ struct Signature {
 
     DType dtype;
     std::vector<std::optional<int64_t>> sizes;
+    std::optional<size_t> used_axis = {};  ///< As in Held, like the next.
+    bool is_writable = false;
   };
 
   std::vector<Form> forms;
   std::vector<Argument> arguments;
+  std::vector<Link> links;
 
   bool admits(const Frame& frame) const;
 
@@ -71,6 +74,11 @@ struct Recipe {
   std::optional<Output> stacked;
   std::vector<Part> parts;
 
+  bool is_in_place = false;  ///< The tensor is an argument, which the program has updated.
+  /// How much of that is then in use along `axis`, if it has room to grow.
+  std::optional<ir::Dim> length;
+  size_t axis = 0;
+
   Held make(const Frame& frame, std::span<const Tensor> arguments, std::span<const Tensor> outputs,
             std::span<const int64_t> symbols, const ToHost& to_host) const;
 };
@@ -96,7 +104,8 @@ struct Segment {
   bool is_whole_call() const;
 
   /// The value of each symbol, for the graph's inputs in one call.
-  std::vector<int64_t> symbols_for(std::span<const Tensor> arguments, const ToHost& to_host) const;
+  std::vector<int64_t> symbols_for(const Frame& frame, std::span<const Tensor> arguments,
+                                   const ToHost& to_host) const;
 };
 
 /// Imports as many operations as it can from `start` on, for calls like the one that `frame` holds.

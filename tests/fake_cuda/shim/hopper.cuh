@@ -1,7 +1,7 @@
 // src/cuda/kernels/hopper.cuh, for the host.
 #pragma once
 
-#include "intrinsics.cuh"
+#include "prelude.cuh"
 
 struct alignas(64) TensorMap {
   unsigned long long opaque[16];
@@ -23,9 +23,9 @@ inline void arrive(Barrier* barrier) { simulator::arrive(barrier, 0); }
 inline void arrive_expecting(Barrier* barrier, int bytes) { simulator::arrive(barrier, bytes); }
 inline void await(Barrier* barrier, int parity) { simulator::await_phase(barrier, parity); }
 
-inline void send(int rank, float* to, Barrier* barrier, float a, float b, float c, float d) {
-  const float values[] = {a, b, c, d};
-  simulator::send(rank, to, barrier, values, sizeof(values));
+template <class T>
+inline void send(int rank, T* to, Barrier* barrier, const Pack<T, 4>& values) {
+  simulator::send(rank, to, barrier, values.lane, sizeof(values));
 }
 
 inline void prefetch_map(const TensorMap* /*map*/) {}
@@ -52,8 +52,10 @@ inline void raise_registers() {
   simulator::set_registers(kRegisters);
 }
 
+template <int kRowBytes>
 inline unsigned long long tile_descriptor(const void* tile) {
-  return (shared_address(tile) & 0x3ffff) >> 4 | 64ULL << 32 | 1ULL << 62;
+  constexpr unsigned long long kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+  return (shared_address(tile) & 0x3ffff) >> 4 | (kRowBytes / 2ULL) << 32 | kSwizzle << 62;
 }
 
 template <int kPending>
@@ -61,14 +63,11 @@ inline void await_products() {
   simulator::await_products(kPending);
 }
 
-inline void pin(float& /*sum*/) {}
+template <class Sum>
+inline void pin(Sum& /*sum*/) {}
 
-#define SHIM_WGMMA(name, type)                                                                   \
-  template <int kCount>                                                                          \
-  inline void name(float(&sums)[kCount], unsigned long long a, unsigned long long b, int keep) { \
-    simulator::wgmma(simulator::Operand::type, sums, kCount, a, b, keep != 0);                   \
-  }
-SHIM_WGMMA(wgmma_tf32, TF32)
-SHIM_WGMMA(wgmma_half, Half)
-SHIM_WGMMA(wgmma_bfloat, BFloat)
-#undef SHIM_WGMMA
+template <class A, class B, class Sum, int kCount>
+inline void wgmma(Operands<A, B> types, Sum (&sums)[kCount], unsigned long long a,
+                  unsigned long long b, int keep) {
+  simulator::wgmma(type_of(types), sums, kCount, a, b, keep != 0);
+}

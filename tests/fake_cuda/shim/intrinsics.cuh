@@ -2,7 +2,7 @@
 #pragma once
 
 // Before __CUDA_ARCH__ is defined, so that it takes its host forms.
-#include "scalar_functions.hpp"
+#include "operands.cuh"
 #include "simulator.hpp"
 
 #define __CUDA_ARCH__ SHIM_ARCHITECTURE
@@ -62,14 +62,41 @@ inline void await_copies() {
   simulator::await_copies(kPending);
 }
 
-#define SHIM_MMA(name, type)                                                        \
-  inline void name(float(&sums)[4], const unsigned(&a)[4], const unsigned(&b)[2]) { \
-    simulator::mma(simulator::Operand::type, sums, a, b);                           \
+constexpr auto type_of(Operands<float, float>) { return simulator::Operand::TF32; }
+constexpr auto type_of(Operands<Half, Half>) { return simulator::Operand::Half; }
+constexpr auto type_of(Operands<BFloat, BFloat>) { return simulator::Operand::BFloat; }
+constexpr auto type_of(Operands<Float8, Float8>) { return simulator::Operand::Float8; }
+constexpr auto type_of(Operands<signed char, signed char>) {
+  return simulator::Operand::SignedByte;
+}
+constexpr auto type_of(Operands<unsigned char, signed char>) {
+  return simulator::Operand::UnsignedByte;
+}
+
+template <class A, class B, class Sum>
+inline void mma(Operands<A, B> types, Sum (&sums)[4], const unsigned (&a)[4],
+                const unsigned (&b)[2]) {
+  simulator::mma(type_of(types), sums, a, b);
+}
+
+inline unsigned fma_halves(unsigned a, unsigned b, unsigned c) {
+  unsigned result = 0;
+  for (int shift = 0; shift < 32; shift += 16) {
+    const auto half = [&](unsigned word) {
+      return hotloop::scalar::widen(Half{static_cast<unsigned short>(word >> shift)});
+    };
+    result |= unsigned{hotloop::scalar::to_half(fmaf(half(a), half(b), half(c))).bits} << shift;
   }
-SHIM_MMA(mma_tf32, TF32)
-SHIM_MMA(mma_half, Half)
-SHIM_MMA(mma_bfloat, BFloat)
-#undef SHIM_MMA
+  return result;
+}
+
+inline unsigned permute_bytes(unsigned a, unsigned b, unsigned choice) {
+  const unsigned long long bytes = static_cast<unsigned long long>(b) << 32 | a;
+  unsigned result = 0;
+  for (int at = 0; at < 4; ++at)
+    result |= static_cast<unsigned>(bytes >> 8 * (choice >> 4 * at & 7) & 0xff) << 8 * at;
+  return result;
+}
 
 template <bool kTransposed>
 inline void load_matrices(unsigned (&words)[4], const void* line) {

@@ -23,7 +23,8 @@ struct Entry {
   unsigned blocks;
 };
 
-enum class Operand { TF32, Half, BFloat };
+/// The types of a product. Bytes are multiplied by signed ones, and their sums are int32.
+enum class Operand { TF32, Half, BFloat, Float8, SignedByte, UnsignedByte };
 
 char* shared_memory();
 unsigned shared_address(const void* shared);
@@ -47,9 +48,9 @@ void copy_pixels(void* shared, const void* map, void* barrier, const int (&start
                  int tap_y);
 
 void load_matrices(unsigned* words, const void* line, bool transposed);
-void mma(Operand type, float* sums, const unsigned* a, const unsigned* b);
+void mma(Operand type, void* sums, const unsigned* a, const unsigned* b);
 void begin_products();
-void wgmma(Operand type, float* sums, int count, unsigned long long a, unsigned long long b,
+void wgmma(Operand type, void* sums, int count, unsigned long long a, unsigned long long b,
            bool keep);
 void commit_products();
 void await_products(int pending);

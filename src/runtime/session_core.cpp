@@ -1,4 +1,4 @@
-#include "runtime/session_state.hpp"
+#include "runtime/session_core.hpp"
 
 #include <algorithm>
 
@@ -24,22 +24,29 @@ void check_fit(const std::string& name, const Datum& result, const Tensor& buffe
   }
 }
 
+std::vector<std::optional<onnx::CacheUse>> cache_uses_of(const onnx::Plan& plan) {
+  std::vector<std::optional<onnx::CacheUse>> uses(plan.inputs_without_initializer);
+  for (onnx::Slot slot = 0; slot < uses.size(); ++slot) uses[slot] = cache_use_of(plan, slot);
+  return uses;
+}
+
 }  // namespace
 
-Session::State::State(const onnx::Model& model, const Options& options)
+Session::Core::Core(const onnx::Model& model, const Options& options)
     : options(options),
       plan(onnx::make_plan(model)),
       inputs(plan.inputs.begin(),
              plan.inputs.begin() + static_cast<int64_t>(plan.inputs_without_initializer)),
       overridable_inputs(plan.inputs.begin() + std::ssize(inputs), plan.inputs.end()),
       metadata(model.metadata),
+      cache_uses(cache_uses_of(plan)),
       latest_engine(&engine_),
       engine_(plan, runtime::open_device(options, counters), counters) {
   if (options.device == "auto" && engine_.is_gpu()) small_calls_.emplace(plan, options, counters);
 }
 
 template <class Work>
-auto Session::State::call(const Work& work) try {
+auto Session::Core::call(const Work& work) try {
   const runtime::ForkGuard::Entry entry(fork_guard_);
   const trace::Listening listening(profiler.if_started());
   const trace::Span span(trace::Phase::Call);
@@ -54,18 +61,18 @@ auto Session::State::call(const Work& work) try {
 }
 
 template <class Feed>
-std::vector<runtime::Held> Session::State::interpret(const Feed& feed,
-                                                     std::optional<Memory> results,
-                                                     runtime::Manner manner,
-                                                     runtime::Engine*& engine) try {
+std::vector<runtime::Held> Session::Core::interpret(const Feed& feed, std::optional<Memory> results,
+                                                    runtime::Manner manner,
+                                                    runtime::Engine*& engine) try {
   const bool is_first = first_call_seconds == 0;
   const auto start = is_first ? trace::Clock::now() : trace::Clock::time_point();
   runtime::Frame frame = runtime::frame_for(plan, feed);
   const bool starts_on_gpu = engine_.is_gpu() && runtime::has_gpu_input(plan, frame);
   manner.results = results.value_or(starts_on_gpu ? Memory::Device : Memory::Host);
-  const bool is_small = small_calls_ && !starts_on_gpu && manner.results == Memory::Host &&
-                        small_calls_->includes(frame);
-  engine = is_small ? &small_calls_->cpu : &engine_;
+  const bool is_small = engine == nullptr && small_calls_ && !starts_on_gpu &&
+                        manner.results == Memory::Host && small_calls_->includes(frame);
+  if (engine == nullptr) engine = is_small ? &small_calls_->cpu : &engine_;
+  if (manner.link) manner.link(frame);
   if (latest_engine != engine) latest_engine = engine;
 
   std::vector<runtime::Held> outputs = engine->run(std::move(frame), entropy_, manner);
@@ -77,18 +84,59 @@ std::vector<runtime::Held> Session::State::interpret(const Feed& feed,
 }
 
 template <class Feed>
-std::vector<runtime::Held> Session::State::run(const Feed& feed, std::optional<Memory> results,
-                                               runtime::Manner manner) {
+std::vector<runtime::Held> Session::Core::run(const Feed& feed, std::optional<Memory> results,
+                                              runtime::Manner manner) {
   runtime::Engine* engine = nullptr;
   return call([&] { return interpret(feed, results, manner, engine); });
 }
 
-template std::vector<runtime::Held> Session::State::run(const NamedTensors&, std::optional<Memory>,
-                                                        runtime::Manner);
-template std::vector<runtime::Held> Session::State::run(const NamedData&, std::optional<Memory>,
-                                                        runtime::Manner);
+template std::vector<runtime::Held> Session::Core::run(const NamedTensors&, std::optional<Memory>,
+                                                       runtime::Manner);
+template std::vector<runtime::Held> Session::Core::run(const NamedData&, std::optional<Memory>,
+                                                       runtime::Manner);
 
-NamedTensors Session::State::run_tensors(const NamedTensors& feed, std::optional<Memory> results) {
+std::vector<runtime::Held> Session::Core::run_on(runtime::Engine*& engine, const NamedData& feed,
+                                                 Memory results, const runtime::Manner& manner) {
+  return call([&] { return interpret(feed, results, manner, engine); });
+}
+
+void Session::Core::guarded(const std::function<void()>& work) { call(work); }
+
+runtime::Manner Session::Core::sharing(const NamedData& feed, const NamedTensors& buffers) const {
+  const Memory memory = engine_.is_gpu() ? Memory::Device : Memory::Host;
+  const size_t alignment = engine_.is_gpu() ? kBufferAlignment : 1;
+  std::vector<runtime::Link> links;
+  for (const auto& [name, buffer] : buffers) {
+    const auto is_there = [data = buffer.data()](const auto& entry) {
+      const auto* tensor = std::get_if<Tensor>(&entry.second);
+      return tensor != nullptr && tensor->data() == data;
+    };
+    if (std::ranges::count_if(feed, is_there) != 1 || buffer.count() == 0 ||
+        buffer.memory() != memory || reinterpret_cast<uintptr_t>(buffer.data()) % alignment != 0) {
+      continue;
+    }
+    const auto& [input_name, given] = *std::ranges::find_if(feed, is_there);
+    const size_t input = std::ranges::find(inputs, input_name, &TensorInfo::name) - inputs.begin();
+    const size_t output =
+        std::ranges::find(plan.outputs, name, &TensorInfo::name) - plan.outputs.begin();
+    if (input < inputs.size() && cache_uses[input] && output < plan.outputs.size() &&
+        std::get<Tensor>(given).shape() == buffer.shape()) {
+      links.push_back({static_cast<onnx::Slot>(input), output});
+    }
+  }
+  if (links.empty()) return {};
+  return {.link = [links](runtime::Frame& frame) {
+    frame.links = links;
+    for (const runtime::Link& link : links) {
+      runtime::Held held = frame[link.input];
+      held.fixed_axes = ~uint64_t{0};
+      held.is_lasting = held.is_writable = true;
+      frame.set(link.input, std::move(held));
+    }
+  }};
+}
+
+NamedTensors Session::Core::run_tensors(const NamedTensors& feed, std::optional<Memory> results) {
   NamedTensors tensors;
   tensors.reserve(plan.outputs.size());
   for (runtime::Held& held : run(feed, results)) {
@@ -103,7 +151,7 @@ NamedTensors Session::State::run_tensors(const NamedTensors& feed, std::optional
   return tensors;
 }
 
-void Session::State::run_into(const NamedTensors& feed, std::span<const Tensor> outputs) {
+void Session::Core::run_into(const NamedTensors& feed, std::span<const Tensor> outputs) {
   call([&] {
     if (engine_.shortcuts.take(feed, outputs)) {
       if (latest_engine != &engine_) latest_engine = &engine_;
@@ -115,14 +163,18 @@ void Session::State::run_into(const NamedTensors& feed, std::span<const Tensor> 
     }
     const bool ends_on_gpu =
         engine_.is_gpu() && std::ranges::count(outputs, Memory::Device, &Tensor::memory) > 0;
+    NamedTensors buffers;
+    for (const Tensor& buffer : outputs)
+      buffers.emplace_back(plan.outputs[buffers.size()].name, buffer);
+    const runtime::Manner manner = sharing({feed.begin(), feed.end()}, buffers);
     runtime::Engine* engine = nullptr;
     const std::vector<runtime::Held> results =
-        interpret(feed, ends_on_gpu ? Memory::Device : Memory::Host, {}, engine);
+        interpret(feed, ends_on_gpu ? Memory::Device : Memory::Host, manner, engine);
     for (size_t i = 0; i < results.size(); ++i) {
       check_fit(plan.outputs[i].name, results[i].datum, outputs[i]);
     }
     // This comes first, as an output may overwrite an input that decides the program.
-    if (engine->is_gpu()) {
+    if (engine->is_gpu() && !manner.link) {
       engine->shortcuts.remember(plan, feed, outputs,
                                  engine->first_program(runtime::frame_for(plan, feed)));
     }
@@ -132,7 +184,7 @@ void Session::State::run_into(const NamedTensors& feed, std::span<const Tensor> 
   });
 }
 
-std::vector<NamedTensors> Session::State::run_many(std::span<const NamedTensors> feeds) {
+std::vector<NamedTensors> Session::Core::run_many(std::span<const NamedTensors> feeds) {
   // Each further call at once has working memory of its own.
   const bool overlaps = latest_engine.load()->is_gpu() && options.gpu_memory_limit == 0;
   return batcher.run_many(
@@ -140,7 +192,7 @@ std::vector<NamedTensors> Session::State::run_many(std::span<const NamedTensors>
       overlaps ? kOverlappingCalls : 1);
 }
 
-std::future<NamedTensors> Session::State::submit(NamedTensors feed) {
+std::future<NamedTensors> Session::Core::submit(NamedTensors feed) {
   Request request{std::move(feed)};
   std::future<NamedTensors> results = request.results.get_future();
   const std::lock_guard lock(submitting_);
@@ -152,14 +204,14 @@ std::future<NamedTensors> Session::State::submit(NamedTensors feed) {
   return results;
 }
 
-void Session::State::answer(std::span<Request> batch) {
+void Session::Core::answer(std::span<Request> batch) {
   std::vector<NamedTensors> feeds;
   for (const Request& request : batch) feeds.push_back(request.feed);
   std::vector<NamedTensors> results = run_many(feeds);
   for (size_t i = 0; i < batch.size(); ++i) batch[i].results.set_value(std::move(results[i]));
 }
 
-void Session::State::trim() {
+void Session::Core::trim() {
   engine_.device.backend->trim();
   if (small_calls_) small_calls_->cpu.device.backend->trim();
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "hotloop/session.hpp"
+#include "onnx/caches.hpp"
 #include "runtime/batching/batcher.hpp"
 #include "runtime/batching/request_queue.hpp"
 #include "runtime/engine.hpp"
@@ -15,9 +16,9 @@
 
 namespace hotloop {
 
-class Session::State {
+class Session::Core {
  public:
-  State(const onnx::Model& model, const Options& options);
+  Core(const onnx::Model& model, const Options& options);
 
   /// `Feed` is NamedTensors or NamedData. With no `results`, they go where the inputs are.
   template <class Feed>
@@ -25,6 +26,18 @@ class Session::State {
                                  runtime::Manner manner = {});
 
   NamedTensors run_tensors(const NamedTensors& feed, std::optional<Memory> results = {});
+  /// On `engine`, or if that is null on the one that suits the call, which it then points to.
+  std::vector<runtime::Held> run_on(runtime::Engine*& engine, const NamedData& feed, Memory results,
+                                    const runtime::Manner& manner);
+
+  /// Lets a program update a cache in place, if one of these outputs' buffers is its input too.
+  runtime::Manner sharing(const NamedData& feed, const NamedTensors& buffers) const;
+
+  /// Does other work on the device with the guards, and the errors, of a call.
+  void guarded(const std::function<void()>& work);
+
+  runtime::Engine& main_engine() { return engine_; }
+
   void run_into(const NamedTensors& feed, std::span<const Tensor> outputs);
   std::vector<NamedTensors> run_many(std::span<const NamedTensors> feeds);
   std::future<NamedTensors> submit(NamedTensors feed);
@@ -35,6 +48,7 @@ class Session::State {
   const std::vector<TensorInfo> inputs;
   const std::vector<TensorInfo> overridable_inputs;
   const Metadata metadata;
+  const std::vector<std::optional<onnx::CacheUse>> cache_uses;  ///< As `inputs`.
   Counters counters{};
   runtime::Profiler profiler;
   runtime::Batcher batcher{plan};

@@ -1,0 +1,106 @@
+// The running softmax of both attention kernels. A warp has 16 queries, and takes the keys a tile
+// at a time, with the highest score and the total weight so far for each query.
+#pragma once
+
+#include "warp_product.cuh"
+
+inline constexpr float kLog2E = 1.4426950408889634F;
+
+inline float minus_infinity() { return -scalar::bitcast<float>(0x7f800000U); }
+
+/// The factor that takes weights from below the score `from` to below the higher `to`.
+inline float decay(float from, float to) {
+  return fast_exp2((from - (to == minus_infinity() ? 0 : to)) * kLog2E);
+}
+
+/// How many keys the most far-sighted of some queries sees. A whole warp calls it.
+template <int kQueries, class Problem, class End>
+inline auto furthest_end(const Problem& problem, End end_of) {
+  if constexpr (!Problem::kHasEnds) return problem.key_rows();
+  typename Problem::Index furthest = 0;
+  for (int query = own_lane(); query < kQueries; query += 32) {
+    furthest = greater(furthest, end_of(query));
+  }
+  for (int mask = 1; mask < 32; mask *= 2) furthest = greater(furthest, exchange(furthest, mask));
+  return furthest;
+}
+
+/// A lane holds parts of two queries, 8 apart, in the layout of `mma`'s results.
+template <class Problem>
+struct RunningSoftmax {
+  using Index = typename Problem::Index;
+  static constexpr int kKeys = Problem::kKeys;
+  static constexpr int kWidth = Problem::kWidth;
+  using Weights = HeldTile<typename Problem::Element, kKeys / 2>;
+
+  float sums[1][kWidth / 2] = {};
+  float highest[2] = {minus_infinity(), minus_infinity()};
+  float totals[2] = {};  ///< This lane's share, until `add_up_totals`.
+  float biases[kKeys / 2];
+  float scores[1][kKeys / 2];
+
+  /// For the tile of keys from `start` on. `bias(half, key)` is that of one of the lane's queries.
+  template <class Bias>
+  void load_biases(Index start, const Index (&ends)[2], Bias bias) {
+#pragma unroll
+    for (int at = 0; at < kKeys / 2; ++at) {
+      const Index key = start + at / 4 * 8 + own_lane() % 4 * 2 + at % 2;
+      biases[at] = key < ends[at % 4 / 2] ? bias(at % 4 / 2, key) : minus_infinity();
+    }
+  }
+
+  template <class Queries, class Keys>
+  void score(const Queries& queries, int row, const Keys& keys, int first_key) {
+    for (float& score : scores[0]) score = 0;
+    multiply_tiles<Problem::kPlainly>(scores, queries, row, keys, first_key);
+  }
+
+  /// Turns the scores into weights.
+  void weigh() {
+    float next[2] = {highest[0], highest[1]};
+#pragma unroll
+    for (int at = 0; at < kKeys / 2; ++at) {
+      scores[0][at] = scores[0][at] * Problem::scale() + biases[at];
+      next[at % 4 / 2] = greater(next[at % 4 / 2], scores[0][at]);
+    }
+    float decays[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      for (int mask = 1; mask < 4; mask *= 2) {
+        next[half] = greater(next[half], exchange(next[half], mask));
+      }
+      decays[half] = decay(highest[half], next[half]);
+      highest[half] = next[half];
+      totals[half] *= decays[half];
+    }
+#pragma unroll
+    for (int at = 0; at < kKeys / 2; ++at) {
+      scores[0][at] = decay(scores[0][at], highest[at % 4 / 2]);
+      totals[at % 4 / 2] += scores[0][at];
+    }
+#pragma unroll
+    for (int at = 0; at < kWidth / 2; ++at) sums[0][at] *= decays[at % 4 / 2];
+  }
+
+  /// The values' lines are in the order of `Weights::column_at`.
+  template <class Values>
+  void add(const Values& values) {
+    multiply_tiles<Problem::kPlainly>(sums, Weights{scores[0]}, 0, values, 0);
+  }
+
+  void add_up_totals() {
+#pragma unroll
+    for (float& total : totals) {
+      for (int mask = 1; mask < 4; mask *= 2) total += exchange(total, mask);
+    }
+  }
+};
+
+/// Starts the block's copy of rows of a matrix into a tile. Those from `end` on become zeros.
+template <class Problem, class Tile, class Index, class RowOf>
+inline void fill_rows(Tile& tile, const typename Problem::Element* matrix, Index stride, Index end,
+                      RowOf row_of) {
+  tile.template fill<Problem::kThreads>(Problem::kWidth, [&](int line) {
+    return Line<typename Problem::Element>{matrix + row_of(line) * stride, row_of(line) < end};
+  });
+}
