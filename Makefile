@@ -66,9 +66,10 @@ test-libraries: install $(VENV)/test.installed $(VENV)/library-needs.installed $
 	$(PIP) --no-deps --ignore-requires-python $$($(BIN)/python tools/requirements.py libraries)
 	$(BIN)/pytest tests/libraries -m 'not pytorch'
 
-test-pytorch-libraries: install | $(PYTORCH) ## The same for Optimum and sentence-transformers
+test-pytorch-libraries: wheel | $(PYTORCH) ## The same for Optimum, genai and sentence-transformers
 	$(PYTORCH)/bin/pip install --quiet $$($(BIN)/python tools/requirements.py pytorch-libraries)
-	PYTHONPATH=$(CURDIR)/$(BUILD)/python $(PYTORCH)/bin/pytest tests/libraries/libraries_test.py -m pytorch
+	$(PYTORCH)/bin/pip install --quiet --force-reinstall --no-deps --no-index --find-links dist hotloop
+	$(PYTORCH)/bin/pytest tests/libraries/libraries_test.py tests/libraries/decoders_test.py -m pytorch
 
 # PyPI's PyTorch brings gigabytes of CUDA with it.
 $(PYTORCH):

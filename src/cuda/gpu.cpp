@@ -61,7 +61,9 @@ cuda::Jit& jit_of(const Device& device) {
   static std::mutex mutex;
   static auto& jits = *new std::map<const Device*, cuda::Jit>;
   const std::lock_guard lock(mutex);
-  return jits.try_emplace(&device, device.context(), device.capabilities(true), uncounted)
+  return jits
+      .try_emplace(&device, device.context(), device.capabilities(cuda::kPortableArchitecture),
+                   uncounted)
       .first->second;
 }
 

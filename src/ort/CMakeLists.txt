@@ -26,3 +26,8 @@ target_link_options(hotloop_ort PRIVATE LINKER:--exclude-libs,ALL
 
 # In a folder of its own, so that installing hotloop never replaces a real ONNX Runtime.
 install(TARGETS hotloop_ort LIBRARY DESTINATION lib/hotloop)
+
+# Where onnxruntime-genai looks for it, in the package that answers to the name onnxruntime.
+if(SKBUILD)
+  install(PROGRAMS $<TARGET_FILE:hotloop_ort> DESTINATION hotloop/ort/capi COMPONENT python)
+endif()

@@ -135,9 +135,9 @@ Convolution with_folded_taps(const Convolution& conv, int64_t alignment) {
 
   const Shape weight_shape = {conv.filters(), channels, window.taps[0], 1};
   at = axes_of(weight_shape);
-  const Value weights =
-      reindex_or_fill(conv.weights, weight_shape,
-                      {at[0], mod(at[1], pitch), at[2], floor_div(at[1], pitch)}, conv.zero());
+  const Value weights = reindex_or_fill(conv.weights, weight_shape,
+                                        {at[0], mod(at[1], pitch), at[2], floor_div(at[1], pitch)},
+                                        scalar(conv.weights.dtype(), 0));
   window.taps[1] = window.strides[1] = 1;
   window.pads[1] = 0;
   return {image, weights, window, 1};

@@ -38,7 +38,7 @@ ir::Graph hoist_products(const ir::Graph& graph, const Target& target);
 /// to the result. If only the weights are quantised, they become those of a PackedMatMul.
 ir::Graph quantize_products(const ir::Graph& graph, const Target& target);
 
-/// For a graph that `quantize_products` has made.
+/// For a graph that is about to go through `quantize_products`.
 FloatReasons float_reasons(const ir::Graph& graph, const Target& target);
 
 /// Leaves only the PackedMatMuls of constant weights and few enough rows.

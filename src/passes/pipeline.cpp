@@ -40,7 +40,7 @@ ir::Graph run_all(ir::Graph graph, const Target& target, FloatReasons& reasons) 
     const ir::Graph before = std::exchange(graph, pass.run(graph, target));
     dump(std::string(pass.name) + ".txt", [&] { return ir::str(graph); });
     if (ir::is_verifying()) ir::verify(graph, before, pass.name);
-    if (pass.run == quantize_products) reasons = float_reasons(graph, target);
+    if (pass.run == quantize_products) reasons = float_reasons(before, target);
   }
   return graph;
 }

@@ -20,6 +20,7 @@ namespace {
 
 /// One instruction of the tensor cores takes this many float8 codes.
 constexpr int64_t kLeastFloat8Depth = 32;
+constexpr const char* kPrefersFloats = "this device is faster at depthwise convolutions in floats";
 
 Axes as_axes(const std::vector<size_t>& axes) { return {axes.begin(), axes.end()}; }
 
@@ -69,9 +70,7 @@ class Product {
     if (conv_ != nullptr && std::ranges::any_of(conv_->pads, [](auto& pad) { return pad < 0; })) {
       return "its padding is negative";
     }
-    if (is_depthwise() && target_.depthwise_conv && x_.dtype() == DType::Float32) {
-      return "this device is faster at depthwise convolutions in floats";
-    }
+    if (prefers_floats() && x_.dtype() == DType::Float32) return kPrefersFloats;
     if (is_byte(a_->codes.dtype()) && is_byte(b_.codes.dtype())) return overflow();
     if (a_->codes.dtype() != DType::Float8E4M3FN || b_.codes.dtype() != DType::Float8E4M3FN) {
       return "its operands are not both bytes, or both float8_e4m3fn";
@@ -80,6 +79,9 @@ class Product {
     const bool is_dense = conv_ == nullptr || conv_->groups == 1;
     return is_dense && proven_at_most(kLeastFloat8Depth, depth()) ? "" : "its sums are too short";
   }
+
+  /// Integer sums too may be computed in floats later, where that is exact.
+  std::string float_reason() const { return prefers_floats() ? kPrefersFloats : obstacle(); }
 
   /// If there is no obstacle.
   Value of_codes() const {
@@ -115,8 +117,9 @@ class Product {
   Product(const Value& x, Coded b, const Target& target)
       : x_(x), conv_(x.as<Conv>()), a_(as_coded(x.operand(0))), b_(std::move(b)), target_(target) {}
 
-  bool is_depthwise() const {
-    return conv_ != nullptr && conv_->groups > 1 && b_.codes.size(1).is(1);
+  bool prefers_floats() const {
+    return target_.depthwise_conv && conv_ != nullptr && conv_->groups > 1 &&
+           b_.codes.size(1).is(1);
   }
 
   /// The axes of an operand that one sum runs along.
@@ -264,7 +267,7 @@ FloatReasons float_reasons(const Graph& graph, const Target& target) {
   FloatReasons reasons;
   for (const Value& x : nodes_of(graph.outputs)) {
     const std::optional<Product> product = Product::of(x, target);
-    if (product && x.node().origin) reasons[*x.node().origin] = product->obstacle();
+    if (product && x.node().origin) reasons[*x.node().origin] = product->float_reason();
   }
   return reasons;
 }

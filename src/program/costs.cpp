@@ -55,7 +55,8 @@ class Tally {
     cost_.operands =
         name(a) + " x " + (packed_bits != 0 ? fmt::format("packed uint{}", packed_bits) : name(b));
     const auto reason = program_.float_reasons.find(cost_.origins.empty() ? "" : cost_.origins[0]);
-    if (reason != program_.float_reasons.end()) cost_.float_reason = reason->second;
+    if (reason != program_.float_reasons.end() && packed_bits == 0)
+      cost_.float_reason = reason->second;
   }
 
   void add_accesses(const Kernel& kernel) {
@@ -72,10 +73,14 @@ class Tally {
   void add_work(const MatMulStep& step) {
     const double depths = count(step.batch) * size(step.depth);
     touch(step.a.buffer, depths * size(step.rows));
-    touch(step.b.buffer, depths * size(step.columns));
-    if (step.packing) touch(step.packing->scales, depths * size(step.columns));
+    const auto multiply_by = [&](const auto& side) {
+      touch(side.b.buffer, depths * size(step.columns));
+      if (side.packing) touch(side.packing->scales, depths * size(step.columns));
+      multiply(depths * size(step.rows) * size(step.columns));
+    };
+    multiply_by(step);
+    if (step.twin) multiply_by(*step.twin);
     name_operands(step.a, step.b, step.packing ? step.packing->bits : 0);
-    multiply(depths * size(step.rows) * size(step.columns));
   }
 
   void add_work(const ConvStep& step) {

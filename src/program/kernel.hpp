@@ -17,7 +17,8 @@ struct Instruction {
     Literal,  ///< `bits`.
     Index,    ///< `index`, as an int64.
     Load,     ///< The element of `buffer` at offset `index`.
-    Product,  ///< In an epilogue, the float32 or int32 element of the product at this point.
+    Product,  ///< In an epilogue, the float32 or int32 sum at this point. With `bits` of 1, the
+              ///< twin's.
     Map,      ///< `op` of the operands.
     Reduce,   ///< The operand combined by `op` over the inner axes.
   };

@@ -6,6 +6,7 @@
 #include "base/overloaded.hpp"
 #include "ir/verify.hpp"
 #include "passes/passes.hpp"
+#include "program/lowering/decoding.hpp"
 #include "program/lowering/finish.hpp"
 #include "program/lowering/products.hpp"
 #include "program/verify.hpp"
@@ -211,6 +212,7 @@ Program lower(Graph graph, const Target& target) {
   finish(std::move(parts.steps), std::move(parts.storages), program);
   program.wide_indices = needs_wide_indices(program);
   program.bounds = std::move(bounds);
+  if (target.prologue_bytes > 0) join_decoding_steps(program);
   program.float_reasons = std::move(float_reasons);
   dump("program.txt", [&] { return str(program); });
   if (is_verifying()) hotloop::verify(program);

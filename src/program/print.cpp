@@ -15,7 +15,7 @@ std::string text_of(const Instruction& instruction) {
   using Kind = Instruction::Kind;
   std::string text(ir::facts_of(instruction.op).function);
   if (instruction.kind == Kind::Reduce) text = "reduce " + text;
-  if (instruction.kind == Kind::Product) text = "product";
+  if (instruction.kind == Kind::Product) text = instruction.bits == 0 ? "product" : "twin product";
   if (instruction.kind == Kind::Literal) text = fmt::format("{:#x}", instruction.bits);
   if (instruction.kind == Kind::Index) text = instruction.index.str();
   if (instruction.kind == Kind::Load)
@@ -67,6 +67,11 @@ std::string heading_of(const Step& step) {
 void print(const std::vector<Step>& steps, const std::string& indent, std::string& text) {
   for (const Step& step : steps) {
     text += indent + heading_of(step) + "\n";
+    if (const auto* product = std::get_if<MatMulStep>(&step.work); product && product->prologue)
+      print({Step{*product->prologue}}, indent + "  ", text);
+    if (const auto* attention = std::get_if<AttentionStep>(&step.work)) {
+      for (const Kernel& kernel : attention->prologues) print({Step{kernel}}, indent + "  ", text);
+    }
     if (const auto* loop = std::get_if<LoopStep>(&step.work))
       print(loop->body, indent + "  ", text);
     const Kernel* kernel = kernel_of(step);

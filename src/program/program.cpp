@@ -17,27 +17,33 @@ void collect(const Step& step, Accesses& accesses) {
       if (instruction.kind == Instruction::Kind::Load) read({instruction.buffer});
     }
   };
-  if (const Kernel* kernel = kernel_of(step)) {
-    read_loads(*kernel);
-    for (const Store& store : kernel->stores) accesses.writes.push_back(store.buffer);
-  }
+  const auto run = [&](const Kernel& kernel) {
+    read_loads(kernel);
+    for (const Store& store : kernel.stores) accesses.writes.push_back(store.buffer);
+  };
+  const auto read_weights = [&](const auto& side) {
+    read({side.b.buffer});
+    if (const auto& packing = side.packing)
+      read({packing->scales, packing->zeros.value_or(packing->scales)});
+  };
+  if (const Kernel* kernel = kernel_of(step)) run(*kernel);
   std::visit(Overloaded{
                  [](const Kernel&) {},
                  [&](const MatMulStep& product) {
-                   read({product.b.buffer});
+                   read_weights(product);
+                   if (product.twin) read_weights(*product.twin);
                    if (product.prologue) {
                      read_loads(*product.prologue);
                    } else {
                      read({product.a.buffer});
                    }
-                   if (const auto& packing = product.packing)
-                     read({packing->scales, packing->zeros.value_or(packing->scales)});
                  },
                  [&](const ConvStep& conv) {
                    read({conv.image.buffer, conv.weights.buffer});
                  },
                  [&](const AttentionStep& attention) {
                    read({attention.queries.buffer, attention.keys.buffer, attention.values.buffer});
+                   std::ranges::for_each(attention.prologues, run);
                    if (attention.bias) read({attention.bias->buffer});
                    if (attention.ends) read({attention.ends->buffer});
                  },

@@ -53,6 +53,12 @@ struct Packing {
   std::optional<BufferId> zeros;
 };
 
+/// More weights for a MatMulStep's `a`, with the shape and the format of its `b`.
+struct Twin {
+  View b;
+  std::optional<Packing> packing;
+};
+
 /// `a` is [batch..., rows, depth] and `b` is [batch..., columns, depth], with the dtypes of
 /// ir::MatMul. Each has a stride of 1 along one of its last two axes, and batch strides may be 0.
 /// Bytes, and a constant `b`, have that stride along the depth. The epilogue's outer axes are
@@ -69,6 +75,8 @@ struct MatMulStep {
   /// The reduction kernel that makes `a`, dense, for the step to run itself. The buffer of `a` then
   /// gives only the dtype. Such a step has constant weights and at most kMostPrologueRows rows.
   std::optional<Kernel> prologue = {};
+  /// Only beside a prologue. The epilogue gets both products, as a gated layer needs them.
+  std::optional<Twin> twin = {};
 };
 
 inline constexpr int64_t kMostPrologueRows = 4;
@@ -108,6 +116,8 @@ struct AttentionStep {
   std::optional<View> bias;
   std::optional<View> ends;
   Kernel epilogue;
+  /// Pointwise kernels that run first, in any order. They make the queries and extend the cache.
+  std::vector<Kernel> prologues = {};
 };
 
 /// ir::Prefix over dense [rows, length] buffers.

@@ -29,7 +29,7 @@ struct Finder {
   }
 
   bool operator()(const MatMulStep& step) const {
-    const auto& [batch, rows, columns, depth, a, b, epilogue, packing, prologue] = step;
+    const auto& [batch, rows, columns, depth, a, b, epilogue, packing, prologue, twin] = step;
     return any(batch, rows, columns, depth, a, b, epilogue) || (prologue && any(*prologue));
   }
 
@@ -41,8 +41,8 @@ struct Finder {
 
   bool operator()(const AttentionStep& step) const {
     const auto& [batch, query_rows, key_rows, width, scale, queries, keys, values, bias, ends,
-                 epilogue] = step;
-    return any(batch, query_rows, key_rows, queries, keys, values, epilogue) ||
+                 epilogue, prologues] = step;
+    return any(batch, query_rows, key_rows, queries, keys, values, epilogue, prologues) ||
            (bias && any(*bias)) || (ends && any(*ends));
   }
 

@@ -90,11 +90,17 @@ void verify(const Program& program) {
     is_filled.push_back(buffer.kind != Buffer::Kind::Output &&
                         buffer.kind != Buffer::Kind::Temporary);
   }
+  const auto check = [&](const Step& step) {
+    const StepRules rules(program, step);
+    rules.check_buffers(is_filled);
+    if (const Kernel* kernel = kernel_of(step)) rules.check_code(*kernel);
+  };
   for (const Step* step : all_steps(program)) {
     if (std::holds_alternative<LoopStep>(step->work)) continue;
-    const StepRules rules(program, *step);
-    rules.check_buffers(is_filled);
-    if (const Kernel* kernel = kernel_of(*step)) rules.check_code(*kernel);
+    if (const auto* attention = std::get_if<AttentionStep>(&step->work)) {
+      for (const Kernel& kernel : attention->prologues) check({kernel, step->origins});
+    }
+    check(*step);
   }
   for (const Port& output : program.outputs) {
     ensure(is_filled.at(output.buffer) || ir::count_of(output.shape).hint() == 0,

@@ -5,8 +5,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(hotloop_python STABLE_ABI NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
-                    arrays.cpp batches.cpp dlpack.cpp feed.cpp gil.cpp gpu_array.cpp state.cpp module.cpp
-                    ../ort/policy.cpp)
+                    arrays.cpp batches.cpp dlpack.cpp feed.cpp gil.cpp gpu_array.cpp module.cpp
+                    state.cpp ../ort/policy.cpp)
 target_include_directories(hotloop_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(hotloop_python PRIVATE HOTLOOP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(hotloop_python PRIVATE hotloop fmt::fmt Python::NumPy)

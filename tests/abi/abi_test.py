@@ -12,11 +12,13 @@ import sys
 from ctypes import c_int, c_void_p
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
 import hotloop
+from tests.python.made_up_speech import three_utterances
 from tests.python.small_models import CONTAINERS, WEIGHTED, parse
 
 HERE = Path(__file__).parent
@@ -163,10 +165,12 @@ def test_sherpa_onnx_finds_the_same_speech_with_the_library_preloaded(folder):
     if not os.environ.get("HOTLOOP_TEST_MODELS"):
         pytest.skip("HOTLOOP_TEST_MODELS is not set")
     model = Path(os.environ["HOTLOOP_TEST_MODELS"], "silero_vad.onnx")
+    np.save(folder / "speech.npy", three_utterances())
+    command = [sys.executable, HERE / "speech.py", model, folder / "speech.npy"]
 
     def segments(dump, **variables):
         variables = os.environ | variables | {"HOTLOOP_DUMP": str(folder / dump)}
-        output = subprocess.check_output([sys.executable, HERE / "speech.py", model], env=variables)
+        output = subprocess.check_output(command, env=variables)
         return json.loads(output), (folder / dump).exists()
 
     expected, used_hotloop = segments("path", LD_LIBRARY_PATH=str(LIBRARIES["ours"]))

@@ -78,6 +78,7 @@ class OnGpu : public testing::Test {
     set("HOTLOOP_CACHE_DIR", folder / "cache");
     set("HOTLOOP_CUDA", "");
     set("HOTLOOP_PORTABLE", "0");
+    set("HOTLOOP_AS", "");
   }
 
   void TearDown() override {

@@ -74,7 +74,7 @@ class StallsOnAGpu : public test::OnGpu {
   int wrong_totals(bool stall_patch) {
     Runtime runtime{Device::get(0), counters, {}};
     const ContextScope scope(runtime.device.context());
-    Jit jit(runtime.device.context(), runtime.device.capabilities(false), counters, stall_patch);
+    Jit jit(runtime.device.context(), runtime.device.capabilities(), counters, stall_patch);
     const Allocation totals(Memory::Host, kThreads * sizeof(uint64_t), counters);
     const ContextPool::Lease context = runtime.contexts.take();
     int wrong = 0;

@@ -14,8 +14,7 @@ class Variants : public OnGpu {
     Leaves leaves({});
     const Values outputs = build(leaves);
     const Program program = lower({leaves.input_types(), outputs}, new_backend()->target());
-    const cuda::EmitContext context{program, cuda::Device::get(0).capabilities(false),
-                                    Precision::TF32};
+    const cuda::EmitContext context{program, cuda::Device::get(0).capabilities(), Precision::TF32};
     size_t most = 1;
     for (const Step& step : program.steps) {
       const auto kernels = cuda::emit(step, context);

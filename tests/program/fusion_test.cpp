@@ -12,7 +12,7 @@ using namespace ir;
 
 constexpr Target kGpu{.precision = Precision::TF32,
                       .half_operands = true,
-                      .attention = true,
+                      .fuses_attention = true,
                       .operand_alignment = 16,
                       .folds_taps = true,
                       .parallelism = 1 << 18};

@@ -17,7 +17,7 @@ HOTLOOP_BACKEND_SUITE(Quantized);
 Range whole_range(DType bytes) { return bytes == DType::Int8 ? Range{-128, 127} : Range{0, 255}; }
 
 Value fixed(DType dtype, Sizes shape, Range range) {
-  Random random(shape.size() + shape.back());
+  static Random random(1);
   return constant(random_tensor(dtype, std::move(shape), range, random));
 }
 
@@ -111,8 +111,11 @@ TEST_P(Quantized, FewRowsWithANormBeforeAndAGateAfter) {
         [&](Leaves& g) {
           const Value x = g.input({g.size(0), 576}, dtype);
           const Value normal = normalized(x, {1}) * g.weights({576}, dtype);
-          const Value gated = sigmoid(packed_linear(normal, 512, 4, 32)) * linear(g, normal, 512);
-          return Values{x + linear(g, gated, 576)};
+          const Value gate = sigmoid(packed_linear(normal, 500, 4, 32, DType::UInt8));
+          const Value packed = gate * packed_linear(normal, 500, 4, 32, DType::UInt8);
+          const Value plain_gate = sigmoid(linear(g, normal, 512));
+          const Value plain = plain_gate * linear(g, normal, 512);
+          return Values{x + linear(g, plain, 576), packed};
         },
         {{1}, {3}});
   }

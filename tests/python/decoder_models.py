@@ -5,7 +5,7 @@ from onnx import TensorProto, helper
 
 from bench.zoo.graphs import Graph
 
-HEADS, HEAD_WIDTH, WORDS = 4, 8, 50
+HEADS, HEAD_WIDTH, WORDS = 4, 16, 50
 WIDTH = HEADS * HEAD_WIDTH
 
 

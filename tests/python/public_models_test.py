@@ -2,12 +2,18 @@
 
 import json
 import os
+import re
+import subprocess
+import sys
+import wave
 from pathlib import Path
 
 import numpy as np
 import pytest
+from made_up_speech import RATE, three_utterances
 from operator_support import assert_matches_onnxruntime, runners
 
+import hotloop
 from bench.cpu import make_input
 
 # For each model, feeds beyond the manifest's: a tuple is an input's shape, and a number its value.
@@ -88,3 +94,28 @@ def test_matches_over_100_steps(name, folder, device):
 
     stream = {key: np.stack([feed[key] for feed in steps]) for key in steps[0]}
     assert_matches_onnxruntime(*map(streamed, runners(folder / f"{name}.onnx", device)), stream)
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_a_state_gives_what_passing_it_by_hand_gives(name, folder, device):
+    session = hotloop.Session(folder / f"{name}.onnx", device=device)
+    state, carried, rng = session.state(STATES[name]), {}, np.random.default_rng(0)
+    for _ in range(10):
+        feed = make_feed(folder, name, rng, {})
+        expected = session.run(feed | carried)
+        carried = {key: expected.pop(output) for key, output in STATES[name].items()}
+        actual = state.run({key: x for key, x in feed.items() if key not in carried})
+        assert list(actual) == list(expected)
+        for key, wanted in expected.items():
+            np.testing.assert_allclose(actual[key], wanted, rtol=1e-4, atol=1e-5)
+
+
+def test_the_streaming_example_finds_each_utterance(folder, device, tmp_path):
+    with wave.open(str(tmp_path / "speech.wav"), "wb") as file:
+        file.setparams((1, 2, RATE, 0, "NONE", ""))
+        file.writeframes((three_utterances().clip(-1, 1) * 32767).astype("<i2").tobytes())
+    example = Path(__file__).parents[2] / "examples/stream_audio.py"
+    arguments = [folder / "silero_vad.onnx", tmp_path / "speech.wav", "--device", device]
+    output = subprocess.check_output([sys.executable, example, *arguments], text=True)
+    starts = [float(start) for start in re.findall(r"from (\S+) to", output)]
+    assert {int(start) for start in starts} == {0, 2, 4}

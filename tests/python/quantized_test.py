@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, reference
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
-from operator_support import normal, onnxruntime_session, relative_error
+from operator_support import Node, assert_close, normal, onnxruntime_session, relative_error
 
 import hotloop
 from bench.zoo.graphs import Graph
@@ -136,4 +136,19 @@ def test_blocked_weights_stay_packed(dtype, rows, device, tmp_path):
     assert relative_error(session.run({"x": x})["y"], expected) < 1e-6
     if rows == 1:
         (product,) = products_of(session, {"x": x})
-        assert "4" in product["operands"]
+        assert "packed uint4" in product["operands"]
+
+
+def test_a_quantized_lstm_is_the_lstm_of_its_weights(device):
+    """ONNX Runtime also rounds the input and each state to bytes, which hotloop does without."""
+    x, bias = normal(RNG, 4, 2, 6), normal(RNG, 2, 40)
+    codes = [RNG.integers(0, 100, (2, depth, 20), np.uint8) for depth in (6, 5)]
+    scale, zero = np.float32([0.004, 0.006]), np.uint8([50, 45])
+    weights = [((each.T - np.float32(zero)) * scale).transpose(2, 0, 1) for each in codes]
+    options = {"attributes": {"hidden_size": 5, "direction": "bidirectional"}, "outputs": 3}
+    inputs = [x, *codes, bias, *[None] * 4, scale, zero, scale, zero]
+    node = Node("DynamicQuantizeLSTM", inputs, domain="com.microsoft", **options)
+    exact = Node("LSTM", [x, *weights, bias], **options).run_onnxruntime()
+    for ours, theirs, wanted in zip(node.run(device), node.run_onnxruntime(), exact, strict=True):
+        assert_close(ours, wanted, 2e-5)
+        assert relative_error(ours, theirs) < 1 / 255

@@ -109,7 +109,7 @@ def test_states_of_one_session_keep_apart(device):
 def test_a_call_that_fails_leaves_the_state_as_it_was(device):
     both = ByHand("Concat", device)
     both.step(4)
-    with pytest.raises(hotloop.InputError, match="index is out of range"):
+    with pytest.raises(hotloop.InputError, match="is out of range"):
         both.state.run(both.feed(1) | {"input_ids": np.array([[WORDS]])})
     with pytest.raises(hotloop.InputError, match="attention_mask"):
         both.state.run({"input_ids": np.array([[1]])})

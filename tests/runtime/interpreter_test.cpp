@@ -40,6 +40,14 @@ class RemoteBackend : public Backend {
     return moved(tensor);
   }
 
+  Tensor zeros(DType dtype, std::vector<int64_t> shape) override {
+    return moved(cpu_->zeros(dtype, std::move(shape)));
+  }
+
+  void copy(std::span<const StridedCopy> /*copies*/) override {
+    FAIL() << "these tests have no state";
+  }
+
   std::atomic<int64_t> waits = 0;
   std::atomic<int64_t> elements_fetched = 0;
 

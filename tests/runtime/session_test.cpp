@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "hotloop/state.hpp"
 #include "tests/support/model_bytes.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -62,6 +63,20 @@ TEST(Submit, RequestsAreAnsweredBeforeTheSessionGoes) {
     for (auto& answer : answers) answer = session.submit({{"a", row({2})}, {"b", row({3})}});
   }
   for (auto& answer : answers) EXPECT_EQ(values_of(answer.get()[1].second), Numbers{6});
+}
+
+TEST(State, ALinkedOutputBecomesTheNextInput) {
+  Session session(sum_and_product(), kOptions);
+  State state = session.state({.links = Links{{"a", "sum"}}, .initial = {{"a", row({1, 2})}}});
+  state.run({{"b", row({3, 4})}});
+  const NamedTensors results = state.run({{"b", row({10, 100})}});
+  ASSERT_EQ(results.size(), 1);
+  EXPECT_EQ(values_of(results[0].second), (Numbers{40, 600}));
+  EXPECT_EQ(values_of(state.get("a")), (Numbers{14, 106}));
+  state.select(std::vector<int64_t>{0, 0});
+  EXPECT_EQ(values_of(state.get("a")), (Numbers{14, 106, 14, 106}));
+  state.reset();
+  EXPECT_EQ(values_of(state.get("a")), (Numbers{1, 2}));
 }
 
 TEST(Session, ThreadsMayCallTrimAndProfileAtOnce) {

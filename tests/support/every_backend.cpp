@@ -99,6 +99,7 @@ double EveryBackend::tolerance(const ir::Graph& graph, DType result) const {
       if (applies) tolerance = std::max(tolerance, to);
     };
     const bool multiplies = value.as<ir::MatMul>() != nullptr || value.as<ir::Conv>() != nullptr ||
+                            value.as<ir::PackedMatMul>() != nullptr ||
                             value.as<ir::Attention>() != nullptr;
     if (value.dtype() == DType::Float32) {
       loosen(true, 1e-5);

@@ -6,6 +6,7 @@
 #include <map>
 #include "base/environment.hpp"
 #include "base/fail.hpp"
+#include "cuda/driver/capabilities.hpp"
 
 namespace hotloop::cuda {
 namespace {
@@ -16,6 +17,14 @@ std::optional<size_t> variant_in(std::string_view word) {
   size_t variant = 0;
   const auto [end, error] = std::from_chars(word.begin() + kPrefix.size(), word.end(), variant);
   return error == std::errc() && end == word.end() ? std::optional(variant) : std::nullopt;
+}
+
+int architecture_of(const std::string& card) {
+  for (const int architecture : {75, 80, 86, 89, 90, 100, 120}) {
+    if (card == fmt::format("sm_{}", architecture)) return architecture;
+  }
+  fail<InputError>("HOTLOOP_AS is \"{}\"; use sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120",
+                   card);
 }
 
 void apply_word(const std::string& word, Switches& switches) {
@@ -47,7 +56,9 @@ void apply_word(const std::string& word, Switches& switches) {
 
 Switches Switches::from_environment() {
   Switches switches;
-  switches.portable = is_switched_on("HOTLOOP_PORTABLE");
+  if (is_switched_on("HOTLOOP_PORTABLE")) switches.acts_as = kPortableArchitecture;
+  if (const std::string card(environment("HOTLOOP_AS")); !card.empty())
+    switches.acts_as = architecture_of(card);
   switches.profile_file = environment("HOTLOOP_PROFILE");
   std::istringstream words(environment("HOTLOOP_CUDA"));
   for (std::string word; std::getline(words, word, ',');) apply_word(word, switches);

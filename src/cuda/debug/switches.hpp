@@ -23,7 +23,7 @@ struct Arrangement {
 struct Switches {
   enum class Libraries : uint8_t { Raced, Always, Never };
 
-  bool portable = false;
+  std::optional<int> acts_as;  ///< An architecture.
   bool sync = false;
   bool guard = false;
   bool strict = false;

@@ -19,9 +19,14 @@ struct Capabilities {
   bool tma = false;         ///< The tensor memory accelerator, which copies whole tiles.
   bool clusters = false;    ///< With mbarriers, and stores to other blocks' shared memory.
   bool pdl = false;         ///< Programmatic dependent launch.
+  /// The card's own `shared_bytes`, which is more where it acts as a smaller card.
+  size_t own_shared_bytes = shared_bytes;
 
   int64_t resident_threads() const { return int64_t{multiprocessors} * threads; }
 };
+
+/// Has only what every supported card since sm_80 has.
+inline constexpr int kPortableArchitecture = 86;
 
 /// From the table of compute capabilities in NVIDIA's programming guide.
 constexpr Capabilities capabilities_of(int architecture, int multiprocessors) {

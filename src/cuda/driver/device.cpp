@@ -58,12 +58,17 @@ Device& Device::get(int ordinal) {
   return *device;
 }
 
-Capabilities Device::capabilities(bool portable) const {
-  constexpr int kPortable = 86;
-  Capabilities card =
-      capabilities_of(portable ? std::min(info_.architecture, kPortable) : info_.architecture,
-                      info_.multiprocessors);
-  card.architecture = info_.architecture;
+Capabilities Device::capabilities(std::optional<int> acts_as) const {
+  Capabilities card = capabilities_of(info_.architecture, info_.multiprocessors);
+  if (!acts_as) return card;
+  const Capabilities other = capabilities_of(*acts_as, info_.multiprocessors);
+  card.shared_bytes = std::min(card.shared_bytes, other.shared_bytes);
+  card.threads = std::min(card.threads, other.threads);
+  using C = Capabilities;
+  for (const auto has :
+       {&C::mma, &C::float8, &C::wgmma, &C::async_copy, &C::tma, &C::clusters, &C::pdl}) {
+    card.*has = card.*has && other.*has;
+  }
   return card;
 }
 

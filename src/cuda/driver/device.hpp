@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "cuda/driver/capabilities.hpp"
@@ -24,8 +25,8 @@ class Device {
   const GpuInfo& info() const { return info_; }
   CUcontext context() const { return context_; }
 
-  /// `portable` leaves only what every supported card since sm_80 has.
-  Capabilities capabilities(bool portable) const;
+  /// With `acts_as`, only what a card of that architecture has too.
+  Capabilities capabilities(std::optional<int> acts_as = {}) const;
 
   /// Uninitialised. Large host tensors are pinned, as long as the caller does not hoard them.
   Tensor new_result(DType dtype, std::vector<int64_t> shape, Memory memory, Counters& counters);

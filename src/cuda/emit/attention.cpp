@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cuda/emit/emitters.hpp"
+#include "cuda/emit/in_block.hpp"
 #include "cuda/emit/problem.hpp"
 #include "cuda/emit/vector_emitter.hpp"
 #include "ir/shape.hpp"
@@ -11,12 +12,15 @@ namespace {
 
 constexpr int kDecodeQueries = 16;
 constexpr int kMostSplits = 8;
+constexpr int kMostPrologueTurns = 4;
 
 struct Form {
   int queries;
   int keys;  ///< That a warp takes at a time.
   /// If not 0, it is the decoding kernel, whose warps share their queries and split the keys.
   int key_warps = 0;
+  /// If not 0, that kernel runs the prologues itself, in this many turns.
+  int prologue_turns = 0;
 
   auto operator<=>(const Form&) const = default;
   int threads() const { return key_warps != 0 ? 32 * key_warps : 2 * queries; }
@@ -37,7 +41,10 @@ class Attention final : public StepKernels {
       : step_(step),
         context_(context),
         element_(context.program.buffers[step.queries.buffer].dtype),
-        members_(members_of(step)) {}
+        members_(members_of(step)) {
+    for (const Kernel& kernel : step.prologues)
+      prologues_.push_back(emit_pointwise(kernel, context));
+  }
 
   bool serves_smaller_sizes() const override { return true; }
 
@@ -45,8 +52,18 @@ class Attention final : public StepKernels {
 
   std::vector<Launch> launches(Symbols symbols, size_t variant,
                                const Addresses& addresses) const override {
-    const Form form = candidates(symbols).at(variant);
-    if (blocks(form, symbols) == 0) return {};
+    Form form = candidates(symbols).at(variant);
+    const int64_t turns = turns_in_block(step_.prologues, form.threads(), symbols);
+    const bool is_empty = blocks(form, symbols) == 0;
+    std::vector<Launch> launches;
+    if (form.key_warps != 0 && turns <= kMostPrologueTurns && !is_empty) {
+      form.prologue_turns = static_cast<int>(turns);
+    } else {
+      for (const auto& prologue : prologues_) {
+        std::ranges::move(prologue->launches(symbols, 0, addresses), std::back_inserter(launches));
+      }
+    }
+    if (is_empty) return launches;
     Launch launch = forms_.get(form, [&] { return generate(form); }).launch(symbols, addresses);
     if (form.key_warps == 0) {
       launch.grid[0] = blocks(form, symbols);
@@ -56,7 +73,8 @@ class Attention final : public StepKernels {
     }
     launch.threads = form.threads();
     launch.shared_bytes = shared_bytes(form);
-    return {std::move(launch)};
+    launches.push_back(std::move(launch));
+    return launches;
   }
 
  private:
@@ -161,6 +179,10 @@ class Attention final : public StepKernels {
     write_mask(problem.code);
     if (form.key_warps != 0) {
       problem.constant("kMembers", static_cast<int>(members_));
+      problem.code.open("void prologue() const");
+      write_in_block(problem.code, step_.prologues, form.threads(), form.prologue_turns);
+      if (form.prologue_turns > 0) problem.code.line("sync_block();");
+      problem.code.close();
       return problem.finish(fmt::format("attention_decode_{}x{}", form.key_warps, form.keys),
                             form.threads(), 1, "DecodeAttention<Problem>(problem).run();",
                             "attention_decode.cuh");
@@ -173,6 +195,7 @@ class Attention final : public StepKernels {
   EmitContext context_;
   DType element_;
   int64_t members_;
+  std::vector<std::unique_ptr<StepKernels>> prologues_;
   Forms<Form> forms_;
 };
 

@@ -57,7 +57,7 @@ class Gemv final : public StepKernels {
     const int64_t rows = step_.rows.evaluate({symbols});
     if (rows > form.rows || (form.stages_rows && rows * row_bytes() > kMostStagedBytes))
       return INFINITY;
-    const auto bytes = static_cast<double>(column_bytes() * step_.columns.evaluate({symbols}));
+    const auto bytes = static_cast<double>(column_bytes() * columns_at(symbols));
     const double idle_share = is_plain_ ? std::max(form.rows / 4.0, 1.0) : 1;
     return kLeastCycles + idle_share * bytes / (kBytesPerCycle * context_.device.multiprocessors);
   }
@@ -74,7 +74,7 @@ class Gemv final : public StepKernels {
     const Form form = form_of(symbols, variant);
     if (form.rows == 0) return general_->launches(symbols, form.general_variant, addresses);
     const int64_t rows = step_.rows.evaluate({symbols});
-    const int64_t blocks = ceil_div(step_.columns.evaluate({symbols}), form.columns);
+    const int64_t blocks = ceil_div(columns_at(symbols), form.columns);
     if (rows == 0 || blocks == 0) return {};
     Launch launch = forms_.get(form, [&] { return generate(form); }).launch(symbols, addresses);
     launch.grid[0] = blocks;
@@ -84,6 +84,11 @@ class Gemv final : public StepKernels {
   }
 
  private:
+  /// Of the weights, with the twin's.
+  int64_t columns_at(Symbols symbols) const {
+    return step_.columns.evaluate({symbols}) * (step_.twin ? 2 : 1);
+  }
+
   int64_t bits() const {
     return step_.packing ? step_.packing->bits : 8 * static_cast<int64_t>(size_of(element_));
   }
@@ -105,7 +110,7 @@ class Gemv final : public StepKernels {
     if (general_ && (rows > most_rows || !stages_rows)) return {};
     ensure(rows <= kMostRows, "packed weights meet few rows");
 
-    const int64_t columns = step_.columns.evaluate({symbols});
+    const int64_t columns = columns_at(symbols);
     const auto with_columns = [&](int width) {
       Form form{rows > (is_plain_ ? 4 : 8) ? 16
                 : !is_plain_               ? 8
@@ -140,22 +145,33 @@ class Gemv final : public StepKernels {
     return variant < own.size() ? own[variant] : Form{.general_variant = variant - own.size()};
   }
 
-  void write_packing(ProblemWriter& problem) const {
-    const auto table = [&](const char* type, const char* name, std::optional<BufferId> buffer,
-                           DType otherwise) {
-      const DType dtype = buffer ? context_.program.buffers[*buffer].dtype : otherwise;
+  void write_weights(ProblemWriter& problem) const {
+    const Twin own{step_.b, step_.packing};
+    const Twin twin = step_.twin.value_or(own);
+    const auto table = [&](const char* type, const char* name, std::optional<BufferId> first,
+                           std::optional<BufferId> second, DType otherwise) {
+      const DType dtype = first ? context_.program.buffers[*first].dtype : otherwise;
       problem.type(type, dtype);
-      if (!buffer) return;
-      problem.code.line(fmt::format("const {}* {}() const {{ return {}; }}", type, name,
-                                    problem.code.pointer(*buffer, dtype)));
+      if (!first || !second) return;
+      Code& code = problem.code;
+      code.line(fmt::format("const {}* {}(bool of_twin) const {{ return of_twin ? {} : {}; }}",
+                            type, name, code.pointer(*second, dtype), code.pointer(*first, dtype)));
     };
-    const std::optional<Packing>& packing = step_.packing;
+    const auto scales = [](const Twin& side) {
+      return side.packing ? std::optional(side.packing->scales) : std::nullopt;
+    };
+    const auto zeros = [](const Twin& side) {
+      return side.packing ? side.packing->zeros : std::nullopt;
+    };
+    problem.operand("b", own.b, {});
+    problem.operand("twin", twin.b, {});
+    problem.size("b_stride", own.b.strides[0]);
+    problem.constant("kHasTwin", step_.twin.has_value());
     problem.constant("kBits", static_cast<int>(bits()));
-    problem.constant("kBlock", packing ? static_cast<int>(packing->block) : 0);
-    problem.constant("kHasZeros", packing && packing->zeros);
-    table("Scale", "scales", packing ? std::optional(packing->scales) : std::nullopt,
-          DType::Float32);
-    table("Zero", "zeros", packing ? packing->zeros : std::nullopt, DType::UInt8);
+    problem.constant("kBlock", own.packing ? static_cast<int>(own.packing->block) : 0);
+    problem.constant("kHasZeros", zeros(own).has_value());
+    table("Scale", "scales", scales(own), scales(twin), DType::Float32);
+    table("Zero", "zeros", zeros(own), zeros(twin), DType::UInt8);
   }
 
   void write_prologue(Code& code) const {
@@ -186,10 +202,10 @@ class Gemv final : public StepKernels {
     problem.constant("kPlainly", is_plain_);
     problem.constant("kDepth", static_cast<int>(step_.depth.constant()));
     problem.operand("a", step_.a, {});
-    problem.operand("b", step_.b, {});
+
     problem.size("a_stride", step_.a.strides[0]);
-    problem.size("b_stride", step_.b.strides[0]);
-    write_packing(problem);
+
+    write_weights(problem);
     write_prologue(problem.code);
     return problem.finish(fmt::format("gemv_{}x{}_by{}", form.rows, form.columns, form.stages),
                           kThreads, is_plain_ && form.rows > 1 ? 2 : 3,

@@ -113,7 +113,8 @@ void ProblemWriter::write_epilogue() {
   code.line("return inputs;");
   code.close();
 
-  open_method("void", "finish", ", const Inputs& inputs, Pack<Sum, kLanes> product");
+  open_method("void", "finish",
+              ", const Inputs& inputs, Pack<Sum, kLanes> product, Pack<Sum, kLanes> twin = {}");
   VectorEmitter finisher(code, epilogue_, axes, lanes);
   const auto supply = [&](size_t position, const std::string& array) {
     Lanes names;
@@ -122,7 +123,8 @@ void ProblemWriter::write_epilogue() {
   };
   for (const size_t position : loads) supply(position, fmt::format("inputs.load{}", position));
   for (size_t position = 0; position < instructions.size(); ++position) {
-    if (instructions[position].kind == Kind::Product) supply(position, "product.lane");
+    if (instructions[position].kind != Kind::Product) continue;
+    supply(position, instructions[position].bits == 0 ? "product.lane" : "twin.lane");
   }
   for (const Store& store : epilogue_.stores) finisher.store(store);
   code.close();

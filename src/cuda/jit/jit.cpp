@@ -17,6 +17,16 @@ constexpr uint32_t kLargestPortableCluster = 8;
 /// A kernel with this much shared memory is taken to have little use for the L1 cache.
 constexpr size_t kMuchSharedMemory = 32 << 10;
 
+/// Where a card acts as a smaller one, enough to keep more blocks off a multiprocessor than the
+/// smaller one's shared memory would hold.
+size_t as_on_smaller_card(size_t shared_bytes, const Capabilities& device) {
+  constexpr size_t kReserved = 1024;
+  const size_t blocks = (device.shared_bytes + kReserved) / (shared_bytes + kReserved);
+  if (device.shared_bytes == device.own_shared_bytes || blocks >= 8) return shared_bytes;
+  return std::max(shared_bytes,
+                  (device.own_shared_bytes + kReserved) / (blocks + 1) - kReserved + 16);
+}
+
 }  // namespace
 
 Jit::Jit(CUcontext context, const Capabilities& device, Counters& counters, bool stall_patch)
@@ -41,7 +51,7 @@ std::shared_ptr<Function> Jit::build(const Source& source) const {
   int static_bytes = 0;
   driver().cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function->handle);
   driver().cuFuncSetAttribute(function->handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                              static_cast<int>(device_.shared_bytes) - static_bytes);
+                              static_cast<int>(device_.own_shared_bytes) - static_bytes);
   return function;
 }
 
@@ -71,6 +81,7 @@ void Jit::attach(Launch& launch, const std::shared_ptr<Function>& function) cons
         str(launch), launch.arguments.size(), function->argument_bytes, device_.shared_bytes);
   }
   launch.arguments.resize(function->argument_bytes);
+  launch.shared_bytes = as_on_smaller_card(launch.shared_bytes, device_);
   encode_tensor_maps(launch);
   if (launch.cluster > kLargestPortableCluster) {
     driver().cuFuncSetAttribute(function->handle,

@@ -106,16 +106,18 @@ class DecodeAttention {
   }
 
   void attend(RunningSoftmax<Problem>& softmax) {
-    shared_.queries.template fill<kThreads>(kWidth, [&](int line) {
-      const Corner<Index> at = query_at(line);
-      return Line<T>{problem_.queries(at.batch) + at.row * problem_.queries_stride(), true};
-    });
     const auto end_of = [&](int line) {
       return problem_.end(query_at(line).batch, query_at(line).row);
     };
     const int line = own_lane() / 4;
     const Index own_ends[2] = {end_of(line), end_of(line + 8)};
-    const Index end = furthest_end<kQueries>(problem_, end_of);
+    problem_.prologue();
+    shared_.queries.template fill<kThreads>(kWidth, [&](int query) {
+      const Corner<Index> at = query_at(query);
+      return Line<T>{problem_.queries(at.batch) + at.row * problem_.queries_stride(), true};
+    });
+    Index end = greater(own_ends[0], own_ends[1]);
+    for (int mask = 4; mask < 32; mask *= 2) end = greater(end, exchange(end, mask));
 
     for (Index start = rank() * kTileKeys; start < end; start += splits() * kTileKeys) {
       fill_rows<Problem>(shared_.tile.keys, problem_.keys(first_batch_), problem_.keys_stride(),

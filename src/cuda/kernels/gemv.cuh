@@ -3,7 +3,8 @@
 // A warp has 16 columns and a share of the depth. Each thread copies its own pieces of two columns
 // into a ring in shared memory, several turns ahead, so the loop needs no barrier. The first turns
 // are on their way while the kernel before is still running. On tensor cores the weights are the
-// left operand, whose 16 rows leave no part of an instruction idle.
+// left operand, whose 16 rows leave no part of an instruction idle. With a twin, the last 8 of a
+// warp's columns are the twin's, for the same 8 results.
 #pragma once
 
 #include "gemv_weights.cuh"
@@ -60,7 +61,9 @@ class Gemv {
   static constexpr int kPieces = kDepth / Piece::kWeights;
   static constexpr int kTurns = (kPieces + 4 * kTeam - 1) / (4 * kTeam);
   static constexpr bool kIsWhole = kPieces % (4 * kTeam) == 0;
-  static constexpr int kPacks = Problem::kColumns / kLanes;
+  static constexpr int kWarpResults = Problem::kHasTwin ? 8 : 16;
+  static constexpr int kResults = Problem::kColumns / 16 * kWarpResults;
+  static constexpr int kPacks = kResults / kLanes;
 
   /// Plainly, one for each row and column. Otherwise two fragments for each 8 rows, which take
   /// turns so that neither waits for itself.
@@ -77,21 +80,23 @@ class Gemv {
 
   static int warp() { return static_cast<int>(threadIdx.x / 32); }
   static int piece_at(int turn) { return (turn * kTeam + warp() % kTeam) * 4 + own_lane() % 4; }
-  static Index first_column() { return static_cast<Index>(blockIdx.x) * Problem::kColumns; }
+  static Index first_column() { return static_cast<Index>(blockIdx.x) * kResults; }
 
   void start(int turn, int stage, Scaling (&scalings)[2]) {
     if (turn < kTurns) {
       const int piece = kIsWhole ? piece_at(turn) : lesser(piece_at(turn), kPieces - 1);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const Index column =
-            lesser<Index>(first_column() + warp() / kTeam * 16 + half * 8 + own_lane() / 4,
-                          problem_.columns() - 1);
-        const auto* weights = problem_.b(0) + column * problem_.b_stride();
+        const bool of_twin = half * 8 == kWarpResults;
+        const Index column = lesser<Index>(first_column() + warp() / kTeam * kWarpResults +
+                                               half * 8 % kWarpResults + own_lane() / 4,
+                                           problem_.columns() - 1);
+        const auto* weights =
+            (of_twin ? problem_.twin(0) : problem_.b(0)) + column * problem_.b_stride();
         copy_async(&shared_.ring[stage][half][threadIdx.x],
                    reinterpret_cast<const Words*>(weights) + piece,
                    piece == piece_at(turn) ? 16 : 0);
-        scalings[half].load(problem_, column, piece);
+        scalings[half].load(problem_, of_twin, column, piece);
       }
     }
     commit_copies();
@@ -202,14 +207,17 @@ class Gemv {
       if (!exists(item)) continue;
       if (item >= kThreads) inputs = load_inputs(item);
       const int column = item % kPacks * kLanes;
-      Pack<float, kLanes> total = {};
+      const auto total = [&](int offset) {
+        Pack<float, kLanes> sums = {};
 #pragma unroll
-      for (int member = 0; member < kTeam; ++member) {
-        const auto part = load_pack<kLanes>(
-            &shared_.parts[column / 16 * kTeam + member][item / kPacks][column % 16]);
-        for (int lane = 0; lane < kLanes; ++lane) total.lane[lane] += part.lane[lane];
-      }
-      problem_.finish(0, item / kPacks, pack_of(item), inputs, total);
+        for (int member = 0; member < kTeam; ++member) {
+          const auto& row = shared_.parts[column / kWarpResults * kTeam + member][item / kPacks];
+          const auto part = load_pack<kLanes>(&row[column % kWarpResults + offset]);
+          for (int lane = 0; lane < kLanes; ++lane) sums.lane[lane] += part.lane[lane];
+        }
+        return sums;
+      };
+      problem_.finish(0, item / kPacks, pack_of(item), inputs, total(0), total(kWarpResults % 16));
     }
   }
 

@@ -24,14 +24,14 @@ struct WeightPiece {
     typename Problem::Scale scales[kScales];
     typename Problem::Zero zeros[kScales];
 
-    void load(const Problem& problem, Index column, int piece) {
+    void load(const Problem& problem, bool of_twin, Index column, int piece) {
       if constexpr (kBlock != 0) {
         const Index first = column * (Problem::kDepth / kBlock) + piece * kWeights / kBlock;
 #pragma unroll
         for (int at = 0; at < kScales; ++at) {
-          scales[at] = problem.scales()[first + at];
+          scales[at] = problem.scales(of_twin)[first + at];
           if constexpr (Problem::kHasZeros) {
-            zeros[at] = problem.zeros()[first + at];
+            zeros[at] = problem.zeros(of_twin)[first + at];
           } else {
             zeros[at] = 1 << (kBits - 1);
           }

@@ -13,18 +13,6 @@ inline float decay(float from, float to) {
   return fast_exp2((from - (to == minus_infinity() ? 0 : to)) * kLog2E);
 }
 
-/// How many keys the most far-sighted of some queries sees. A whole warp calls it.
-template <int kQueries, class Problem, class End>
-inline auto furthest_end(const Problem& problem, End end_of) {
-  if constexpr (!Problem::kHasEnds) return problem.key_rows();
-  typename Problem::Index furthest = 0;
-  for (int query = own_lane(); query < kQueries; query += 32) {
-    furthest = greater(furthest, end_of(query));
-  }
-  for (int mask = 1; mask < 32; mask *= 2) furthest = greater(furthest, exchange(furthest, mask));
-  return furthest;
-}
-
 /// A lane holds parts of two queries, 8 apart, in the layout of `mma`'s results.
 template <class Problem>
 struct RunningSoftmax {

@@ -18,7 +18,7 @@ struct Runtime {
   const Options options;
 
   const Switches switches = Switches::from_environment();
-  const Capabilities capabilities = device.capabilities(switches.portable);
+  const Capabilities capabilities = device.capabilities(switches.acts_as);
   Jit jit{device.context(), capabilities, counters, switches.stall_patch};
   Libraries libraries;
   MemoryBudget budget{options.gpu_memory_limit};

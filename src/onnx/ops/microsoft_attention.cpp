@@ -53,9 +53,10 @@ Attended attend(const Context& node, const Heads& heads, const Dim& past, const 
     const Value biased = plus_optional(scores, bias);
     return {merge_heads(weighted_values(softmax(biased, -1), heads.values)), biased};
   }
-  // As in ONNX Runtime, the queries follow the cache, and one alone sees every key.
-  const Value ends = select(equal(ir::scalar(shape[2]), 1), ir::scalar(shape[3]),
-                            arange(shape[2], 1) + ir::scalar(past + 1));
+  // As in ONNX Runtime, the queries follow the cache, and the last of them sees every key.
+  const Value counts = arange(shape[2], 1) + 1;
+  const Value ends =
+      where(equal(counts, ir::scalar(shape[2])), ir::scalar(shape[3]), counts + ir::scalar(past));
   const ir::AttentionMask causal{bias, ends};
   return {
       merge_heads(attended(heads.queries, heads.keys, heads.values, node.real("scale", 0), causal)),

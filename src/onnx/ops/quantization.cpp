@@ -8,8 +8,7 @@ namespace hotloop::onnx {
 namespace {
 
 /// A scale or zero point for the whole of `x`, for each slice along "axis", or for blocks of them.
-Value parameter(const Context& node, size_t index, const Value& x) {
-  const Value given = node.input(index);
+Value spread(const Context& node, const Value& given, const Value& x) {
   if (node.integer("block_size", 0) == 0) {
     if (count_of(given.shape()) == 1) return reshape(given, {});
     const int64_t axis = axis_of(node, x.rank(), 1);
@@ -21,10 +20,6 @@ Value parameter(const Context& node, size_t index, const Value& x) {
   return repeat(broadcast_to(given, blocks), axis, block, x.size(axis));
 }
 
-Value zero_point_of(const Context& node, const Value& x) {
-  return node.has_input(2) ? parameter(node, 2, x) : Value();
-}
-
 /// A type attribute, in which 0 stands for the default.
 DType dtype_or(const Context& node, std::string_view name, DType fallback) {
   return node.integer(name, 0) == 0 ? fallback : node.dtype(name);
@@ -32,8 +27,8 @@ DType dtype_or(const Context& node, std::string_view name, DType fallback) {
 
 Results quantize_linear(const Context& node) {
   const Value x = node.input(0);
-  const Value scale = parameter(node, 1, x);
-  const Value zero_point = zero_point_of(node, x);
+  const Value scale = spread(node, node.input(1), x);
+  const Value zero_point = node.has_input(2) ? spread(node, node.input(2), x) : Value();
   const DType dtype =
       dtype_or(node, "output_dtype", zero_point ? zero_point.dtype() : DType::UInt8);
   const DType precision =
@@ -44,9 +39,14 @@ Results quantize_linear(const Context& node) {
 
 Results dequantize_linear(const Context& node) {
   const Value x = node.input(0);
-  const Value scale = parameter(node, 1, x);
-  return convert(dequantize(x, scale, zero_point_of(node, x)),
-                 dtype_or(node, "output_dtype", scale.dtype()));
+  // Converted before they are spread, so that the passes can see one value for each block.
+  const auto parameter = [&](size_t index, bool as_float) {
+    const Value given = node.input(index);
+    return spread(node, as_float ? convert(given, DType::Float32) : given, x);
+  };
+  const Value zero_point = node.has_input(2) ? parameter(2, size_of(x.dtype()) <= 2) : Value();
+  return convert(dequantize(x, parameter(1, true), zero_point),
+                 dtype_or(node, "output_dtype", node.input(1).dtype()));
 }
 
 Results dynamic_quantize_linear(const Context& node) {
