@@ -52,6 +52,14 @@ Value softmax_input(const Value& x) {
 /// `x` without a uniform factor, which goes into `scale`.
 Value unscaled(const Value& x, double& scale) {
   const Value product = as_map(x);
+  if (is_half(x.dtype()) && is_map(product, ScalarOp::Cast) &&
+      is_float(product.operand(0).dtype())) {
+    double factor = 1;
+    const Value wide = as_map(unscaled(product.operand(0), factor));
+    if (!is_map(wide, ScalarOp::Cast) || wide.operand(0).dtype() != x.dtype()) return x;
+    scale *= factor;
+    return wide.operand(0);
+  }
   const bool multiplies = is_map(product, ScalarOp::Multiply);
   if (!multiplies && !is_map(product, ScalarOp::Divide)) return x;
   for (size_t side = multiplies ? 0 : 1; side < 2; ++side) {

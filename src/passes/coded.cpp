@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <unordered_map>
 
 #include "base/dtype.hpp"
 #include "ir/build.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/match.hpp"
+#include "passes/formula.hpp"
 
 namespace hotloop::passes {
 
@@ -16,52 +16,20 @@ using namespace ir;
 
 namespace {
 
-/// Follows a function of single float8 codes, by computing it for each of the 256.
-class Float8Function {
- public:
-  /// `x` at each code. It is absent unless `x` follows from one tensor of codes by a few Maps.
-  Value table_of(const Value& x) {
-    constexpr size_t kMostNodes = 48;
-    if (const auto known = tables_.find(x); known != tables_.end()) return known->second;
-    if (const std::optional<Scalar> value = uniform_value(x)) {
-      return broadcast_to(scalar(*value), {kCodes});
-    }
-    if (x.dtype() == DType::Float8E4M3FN && !codes) {
-      codes = x;
-      const Value every = cast(iota({kCodes}, Dim::axis(0, kCodes)), DType::UInt8);
-      return tables_[x] = bitcast(every, x.dtype());
-    }
-    if (x.as<Map>() == nullptr || ++nodes_ > kMostNodes) return {};
-    Values operands;
-    for (const Value& operand : x.node().operands) {
-      if (!operands.emplace_back(table_of(operand))) return {};
-    }
-    return tables_[x] = make_node(x.node().primitive, operands, {{x.dtype(), {kCodes}}});
-  }
-
-  Value codes;
-
- private:
-  static constexpr int64_t kCodes = 256;
-
-  std::unordered_map<Value, Value, ValueHash> tables_;
-  size_t nodes_ = 0;
-};
-
 /// The float8 codes whose values `x` holds, if there are any.
 Value float8_codes(const Value& x) {
   if (x.dtype() != DType::Float32 || !is_map(source_of(x), ScalarOp::Select)) return {};
-  Float8Function function;
-  const Value table = function.table_of(source_of(x));
-  if (!table || !function.codes) return {};
-  const Tensor values = evaluate(Values{table})[0];
+  const std::optional<Formula> formula = Formula::of(
+      source_of(x), [](const Value& codes) { return codes.dtype() == DType::Float8E4M3FN; });
+  if (!formula) return {};
+  const Tensor values = formula->table();
   uint8_t code = 0;
   for (const float value : values.elements<const float>()) {
     const double expected = float8_value(code++);
     if (value != expected && !(std::isnan(value) && std::isnan(expected))) return {};
   }
-  return is_view(x) ? reindex(function.codes, x.shape(), x.as<Reindex>()->coordinates)
-                    : function.codes;
+  return is_view(x) ? reindex(formula->argument(), x.shape(), x.as<Reindex>()->coordinates)
+                    : formula->argument();
 }
 
 /// The integers that `x` is a cast of, if there are any.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "base/dtype.hpp"
 #include "ir/match.hpp"
@@ -12,6 +13,9 @@ namespace {
 
 /// Up to this many channels, a pixel is too short a run for a tile's row.
 constexpr int64_t kFewChannels = 8;
+
+/// A group whose sums are at most this long is too small for a tile, and its sums are written out.
+constexpr int64_t kShortSum = 64;
 
 /// A sum of this many products of bytes stays below 2^24, and so is exact in float32.
 constexpr int64_t kMostExactTaps = 512;
@@ -53,15 +57,24 @@ Value channel_for_each_filter(const Convolution& conv) {
   return reindex(conv.image, spread, coordinates);
 }
 
-/// Each filter reads one channel: a sum over the taps, which fuses with its neighbours.
-Value as_depthwise(const Convolution& conv) {
-  const Value patches = unfold(channel_for_each_filter(conv), conv.window, conv.zero());
-  Shape taps(conv.spatial() + 1, 1);
-  taps[0] = conv.filters();
-  taps.insert(taps.end(), conv.window.taps.begin(), conv.window.taps.end());
+/// A sum over each filter's taps and channels, which fuses with its neighbours.
+Value as_stencil(const Convolution& conv) {
+  const size_t spatial = conv.spatial();
+  const Window& window = conv.window;
+  Shape shape = conv.shape();
+  shape.insert(shape.end(), conv.weights.shape().begin() + 1, conv.weights.shape().end());
+  const Shape axes = axes_of(shape);
+  const Dim group = floor_div(axes[1], conv.filters() / conv.groups);
+  Shape at = {axes[0], group * conv.group_channels() + axes[spatial + 2]};
+  for (size_t axis = 0; axis < spatial; ++axis) {
+    at.push_back(axes[2 + axis] * window.strides[axis] +
+                 axes[spatial + 3 + axis] * window.dilations[axis] - window.pads[axis]);
+  }
+  const Value patches = reindex_or_fill(conv.image, shape, at, conv.zero());
+  Shape taps = conv.weights.shape();
+  taps.insert(taps.begin() + 1, spatial, 1);
   const Value products = summable(patches) * summable(reshape(conv.weights, taps));
-  return reshape(sum(products, axis_range(conv.spatial() + 2, 2 * conv.spatial() + 2)),
-                 conv.shape());
+  return reshape(sum(products, axis_range(spatial + 2, shape.size())), conv.shape());
 }
 
 /// A matrix of patches for each group, times that group's filters.
@@ -119,19 +132,28 @@ Convolution without_leading_axis(const Convolution& conv) {
 /// run the channels gives rows of a useful length at no cost.
 Convolution with_folded_taps(const Convolution& conv, int64_t alignment) {
   Window window = conv.window;
-  const Dim pitch = round_up(conv.group_channels(), alignment);
+  // Only the pixels that a window starts at need be aligned, so under a stride several share a run.
+  const int64_t pitch_for_one = round_up(conv.group_channels(), alignment).constant();
+  const int64_t most_together = std::gcd(alignment, window.strides[1]);
+  const int64_t pitch = round_up(conv.group_channels(), alignment / most_together).constant();
+  const int64_t together = pitch < pitch_for_one ? most_together : 1;
+  const Dim run = pitch * together;
   const Dim channels = pitch * window.taps[1];
-  const Shape padded_shape = {conv.image.size(0), pitch, conv.image.size(2),
-                              max((window.sizes[1] - 1) * window.strides[1] + window.taps[1], 0)};
+  const Dim width = max((window.sizes[1] - 1) * window.strides[1] + window.taps[1], 0);
+  const Shape padded_shape = {conv.image.size(0), run, conv.image.size(2),
+                              ceil_div(width, together)};
   Shape at = axes_of(padded_shape);
-  at[3] = at[3] - window.pads[1];
-  const Value padded = reindex_or_fill(conv.image, padded_shape, at, conv.zero());
+  const Value padded =
+      reindex_or_fill(conv.image, padded_shape,
+                      {at[0], mod(at[1], pitch), at[2],
+                       at[3] * together + floor_div(at[1], pitch) - window.pads[1]},
+                      conv.zero());
 
   const Shape image_shape = {conv.image.size(0), channels, conv.image.size(2), window.sizes[1]};
   at = axes_of(image_shape);
-  const Value image = reindex(
-      padded, image_shape,
-      {at[0], mod(at[1], pitch), at[2], at[3] * window.strides[1] + floor_div(at[1], pitch)});
+  const Value image = reindex(padded, image_shape,
+                              {at[0], mod(at[1], run), at[2],
+                               at[3] * (window.strides[1] / together) + floor_div(at[1], run)});
 
   const Shape weight_shape = {conv.filters(), channels, window.taps[0], 1};
   at = axes_of(weight_shape);
@@ -156,8 +178,12 @@ Value legalize(Convolution conv, const Target& target) {
       conv.weights = cast(conv.weights, DType::Float32);
       return cast(legalize(conv, target), result);
     }
-    if (!dtype || has_bytes || !target.depthwise_conv) return as_depthwise(conv);
+    if (!dtype || has_bytes || !target.depthwise_conv) return as_stencil(conv);
     conv = {channel_for_each_filter(conv), conv.weights, conv.window, conv.filters()};
+  }
+  if (conv.groups > 1 && !target.grouped_conv &&
+      conv.group_channels() * count_of(conv.window.taps) <= kShortSum) {
+    return as_stencil(conv);
   }
   const bool crops = std::ranges::any_of(conv.window.pads, [](const Dim& pad) { return pad < 0; });
   if (!dtype || (conv.groups > 1 && (has_bytes || !target.grouped_conv)) || crops) {

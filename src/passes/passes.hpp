@@ -38,6 +38,10 @@ ir::Graph hoist_products(const ir::Graph& graph, const Target& target);
 /// to the result. If only the weights are quantised, they become those of a PackedMatMul.
 ir::Graph quantize_products(const ir::Graph& graph, const Target& target);
 
+/// Quantises the parts of a Concat before they are joined, so that it moves bytes and not floats.
+/// Drops a round trip through floats that gives each code back.
+ir::Graph shorten_requantizing(const ir::Graph& graph, const Target& target);
+
 /// For a graph that is about to go through `quantize_products`.
 FloatReasons float_reasons(const ir::Graph& graph, const Target& target);
 

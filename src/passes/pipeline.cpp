@@ -22,6 +22,7 @@ constexpr std::array kPipeline = {
     Pass{"legalize_appends", legalize_appends},
     Pass{"hoist_products", hoist_products},
     Pass{"quantize_products", quantize_products},
+    Pass{"shorten_requantizing", shorten_requantizing},
     Pass{"pad_channels", pad_channels},
     Pass{"merge_siblings", merge_siblings},
     Pass{"legalize_convolutions", legalize_convolutions},

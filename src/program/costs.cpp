@@ -1,7 +1,6 @@
 #include "program/costs.hpp"
 
-#include <fmt/core.h>
-
+#include <fmt/format.h>
 #include <algorithm>
 #include <map>
 

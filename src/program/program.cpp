@@ -94,6 +94,10 @@ double width_of(const Program& program) {
   for (const Step* step : all_steps(program)) {
     if (std::holds_alternative<LoopStep>(step->work)) continue;
     const auto [reads, writes] = accesses_of(*step);
+    const auto is_constant = [&](BufferId id) {
+      return program.buffers[id].kind == Buffer::Kind::Constant;
+    };
+    if (!reads.empty() && std::ranges::all_of(reads, is_constant)) continue;
     size_t chain = 1;
     for (const BufferId buffer : reads) chain = std::max(chain, chains[buffer] + 1);
     for (const BufferId buffer : writes) chains[buffer] = std::max(chains[buffer], chain);

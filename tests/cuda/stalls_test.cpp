@@ -5,7 +5,7 @@
 #include <elf.h>
 #include <gtest/gtest.h>
 
-#include <fmt/format.h>
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <vector>
@@ -61,85 +61,64 @@ TEST(Stalls, OnlyTheCodeOfACubinIsChanged) {
   const auto bytes = [&] { return std::string(reinterpret_cast<char*>(&image), sizeof image); };
 
   std::string cubin = bytes();
-  lengthen_stalls(cubin);
+  edit_code(cubin, lengthen_stalls);
   image.text[0].high += 8 * kCycle;
   EXPECT_EQ(cubin, bytes());
 }
 
-/// Runs kernels whose source has no fault and no race: each thread adds up addresses that it chose
-/// with `inside ? address : nullptr`, and stores the total in a place of its own.
+/// Whether the compiler writes those three instructions so close together depends on all the code
+/// around them. So they are put, as they were written, into a program of a few instructions.
 class StallsOnAGpu : public test::OnGpu {
  protected:
-  /// How many threads got a wrong total, over loops of several lengths.
-  int wrong_totals(bool stall_patch) {
-    Runtime runtime{Device::get(0), counters, {}};
-    const ContextScope scope(runtime.device.context());
-    Jit jit(runtime.device.context(), runtime.device.capabilities(), counters, stall_patch);
-    const Allocation totals(Memory::Host, kThreads * sizeof(uint64_t), counters);
-    const ContextPool::Lease context = runtime.contexts.take();
-    int wrong = 0;
-    for (const int turns : {2, 3, 4, 6, 8, 12, 16}) {
-      for (const int count : {5, 40, 100}) {
-        Task task{{runtime_kernel("choose", {1, 1, 1}, kThreads,
-                                  Arguments{totals.address(), kBase, count})}};
-        task.launches[0].source = source(turns);
-        jit.load({&task, 1});
-        enqueue(task.launches[0], context->stream());
-        driver().cuStreamSynchronize(context->stream());
-        for (int thread = 0; thread < kThreads; ++thread) {
-          const uint64_t total = reinterpret_cast<const uint64_t*>(totals.data())[thread];
-          wrong += total != expected(thread, turns, count) ? 1 : 0;
-        }
-      }
-    }
-    return wrong;
-  }
+  /// 1 if the comparison saw what the registers held before they were cleared, and otherwise 0.
+  int sees_the_old_value(bool stall_patch) {
+    constexpr MachineInstruction kWait{0x0000000000007918, 0x000fde0000000000};
+    std::vector<MachineInstruction> program = {
+        {0x00008400ff027b82, 0x000e220000000a00},  // LDC.64 R2, the argument
+        {0x0000820000047ab9, 0x000fde0000000a00},  // ULDC.64 UR4, the memory descriptor
+        {0x00000001001c7802, 0x000fde0000000f00},  // MOV R28, 1
+        {0x000000ffff00720c, 0x000fde0003f02070},  // ISETP.EQ P0, RZ, RZ
+        kClear,
+        kWriteIf,
+        kCompare,
+        kWait,
+        {0x00000001ff047807, 0x000fde0004000000},  // SEL R4, RZ, 1, !P0
+        {0x0000000402007986, 0x001fe2000c101904},  // STG [R2], R4
+        {0x000000000000794d, 0x000fea0003800000},  // EXIT
+    };
+    if (stall_patch) lengthen_stalls(program);
 
- private:
-  static constexpr int kThreads = 32;
-  static constexpr uint64_t kBase = 0x7000'0000'1000;
+    // The kernel that it replaces only lends it a name, an argument and enough registers.
+    Device& device = Device::get(0);
+    std::string cubin = Compiler(device.capabilities(), false).compile({"host", R"(
+      extern "C" __global__ void host(volatile int* out) {
+        int words[40];
+        for (int i = 0; i < 40; ++i) words[i] = out[i];
+        for (int i = 0; i < 40; ++i) out[i] = words[39 - i];
+      })"});
+    edit_code(cubin, [&](auto code) { std::ranges::copy(program, code.begin()); });
 
-  struct Arguments {
-    uint64_t totals;
-    uint64_t base;
-    int64_t count;
-  };
-
-  static std::shared_ptr<Source> source(int turns) {
-    return std::make_shared<Source>(Source{"choose", fmt::format(R"(
-      #include "prelude.cuh"
-      struct Arguments {{ unsigned long long* totals; const short* base; int count, unused; }};
-      HOTLOOP_KERNEL(choose, 32, 1) {{
-        await_inputs();
-        unsigned long long total = 0;
-        #pragma unroll
-        for (int turn = 0; turn < {}; ++turn) {{
-          const int line = threadIdx.x + turn * 32;
-          const short* from =
-              line < arguments.count ? arguments.base + line * arguments.count : nullptr;
-          total += from != nullptr ? (unsigned long long)(from + 8) : 1;
-        }}
-        arguments.totals[threadIdx.x] = total;
-      }})",
-                                                                 turns)});
-  }
-
-  static uint64_t expected(int thread, int turns, int count) {
-    uint64_t total = 0;
-    for (int64_t line = thread; line < int64_t{turns} * kThreads; line += kThreads) {
-      total += line < count ? kBase + sizeof(short) * (line * count + 8) : 1;
-    }
-    return total;
+    const ContextScope scope(device.context());
+    const auto function = std::make_shared<Function>();
+    driver().cuModuleLoadData(function->module.receive(), cubin.data());
+    driver().cuModuleGetFunction(&function->handle, function->module.get(), "host");
+    const Allocation result(Memory::Host, sizeof(int), counters);
+    std::memset(result.data(), -1, sizeof(int));
+    Launch launch = runtime_kernel("host", {1, 1, 1}, 32, result.address());
+    launch.function = function;
+    enqueue(launch, nullptr);
+    driver().cuStreamSynchronize(nullptr);
+    return *reinterpret_cast<const int*>(result.data());
   }
 };
 
-TEST_F(StallsOnAGpu, PatchedCodeIsRight) { EXPECT_EQ(wrong_totals(true), 0); }
-
-TEST_F(StallsOnAGpu, UnpatchedCodeIsWrong) {
-  if (test::from_the_fake<void()>("fake_cuda_observations") != nullptr) {
-    GTEST_SKIP() << "the simulated GPU runs no machine code";
+TEST_F(StallsOnAGpu, TheCompilersSpacingReadsAStaleRegisterAndThePatchedOneDoesNot) {
+  if (test::from_the_fake<void()>("fake_cuda_observations") != nullptr ||
+      !Device::get(0).capabilities().wgmma) {
+    GTEST_SKIP() << "it needs a real GPU that runs sm_90's machine code";
   }
-  EXPECT_GT(wrong_totals(false), 0) << "this compiler may not need the patch: see has_short_stalls";
+  EXPECT_EQ(sees_the_old_value(false), 1);
+  EXPECT_EQ(sees_the_old_value(true), 0);
 }
 
 }  // namespace

@@ -145,6 +145,7 @@ void await_phase(void* barrier, int parity) {
 
 void send(int rank, void* to, void* barrier, const void* data, int bytes) {
   require_hopper();
+  require(cluster.blocks.size() > 1, "only a launch with a cluster may send");
   require(static_cast<size_t>(rank) < cluster.blocks.size(), "the cluster has no block {}", rank);
   check_shared(to, bytes, bytes);
   const auto* first = static_cast<const char*>(data);

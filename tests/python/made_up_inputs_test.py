@@ -123,7 +123,7 @@ def test_a_decoder_is_timed_as_its_cache_grows(spelling, tmp_path):
     words += ["--prompt", "5", "--tokens", "7"]
     for subcommand in ("bench", "explain"):
         text = command([subcommand, *words])
-        assert "past_key_values.0.key and 3 more: float32 [1, 4, 9, 8]" in text
+        assert "past_key_values.0.key and 3 more: float32 [1, 4, 9, 16]" in text
         assert "for 5 tokens into an empty cache" in text
         assert "over 7 as the cache grows" in text
     assert report(["bench", *words])["generation"]["tokens_per_s"] > 0

@@ -194,7 +194,7 @@ def test_quantised_experts_against_onnxruntime(device, rng, bits, has_own_shares
         ("Attention", 3, {"do_rotary": 1}, '"do_rotary"'),
         ("QAttention", 5, {"past_present_share_buffer": 1}, '"past_present_share_buffer"'),
         ("MultiHeadAttention", 9, {}, "a cache that is updated in place"),
-        ("GroupQueryAttention", 7, {"smooth_softmax": 1}, '"smooth_softmax"'),
+        ("GroupQueryAttention", 7, {"k_quant_type": "PER_TENSOR"}, "a quantised cache"),
         ("RotaryEmbedding", 4, {"scale": 2.0}, 'a "scale" other than 1'),
     ],
 )

@@ -33,7 +33,7 @@ def parse(text):
     return onnx.parser.parse_model(header + text).SerializeToString()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def offers():
     try:
         ort.register_execution_provider_library("hotloop", plugin.get_library_path())

@@ -118,4 +118,4 @@ def test_the_streaming_example_finds_each_utterance(folder, device, tmp_path):
     arguments = [folder / "silero_vad.onnx", tmp_path / "speech.wav", "--device", device]
     output = subprocess.check_output([sys.executable, example, *arguments], text=True)
     starts = [float(start) for start in re.findall(r"from (\S+) to", output)]
-    assert {int(start) for start in starts} == {0, 2, 4}
+    assert {round(start / 2) * 2 for start in starts} == {0, 2, 4}

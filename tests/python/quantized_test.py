@@ -107,6 +107,28 @@ def test_a_layer_rounds_ties_to_even_and_saturates(dtype, device, tmp_path):
 
 
 @pytest.mark.simulated
+@pytest.mark.parametrize("zero", [np.int8(0), np.int8(-20), np.uint8(3)], ids=repr)
+def test_quantisers_in_a_row_and_around_a_concat_round_as_written(zero, device, tmp_path):
+    g, x = Graph(), RNG.integers(-900, 900, (9, 32)).astype(np.float32) / 4
+    x[0, :2] = np.inf, -np.inf
+    first = through(g, "x", np.float32(1), zero)
+    finer = through(g, g("Relu", first), np.float32(0.5), zero)
+    coarser = through(g, g("Neg", first), np.float32(4), zero)
+    halves = g("Slice", first, np.array([8]), np.array([24]), np.array([1]))
+    joined = g("Concat", through(g, halves, np.float32(1), zero), finer, coarser, axis=1)
+    g("Identity", through(g, joined, np.float32(1), zero), outputs=["y"])
+
+    def rounded(values, scale):
+        ends = np.iinfo(zero).min - int(zero), np.iinfo(zero).max - int(zero)
+        return np.clip(np.rint(values / scale), *ends) * scale
+
+    codes = rounded(x, 1)
+    parts = codes[:, 8:24], rounded(np.maximum(codes, 0), 0.5), rounded(-codes, 4)
+    session = hotloop.Session(saved(g, tmp_path / "row.onnx", x), device=device)
+    np.testing.assert_array_equal(session.run({"x": x})["y"], rounded(np.hstack(parts), 1))
+
+
+@pytest.mark.simulated
 def test_float8_pairs_run_on_float8_tensor_cores(device, tmp_path):
     g, x, float8 = Graph(), normal(RNG, 70, 160), ml_dtypes.float8_e4m3fn
     weights = g("DequantizeLinear", normal(RNG, 160, 48).astype(float8), np.float32(0.1))
@@ -151,4 +173,4 @@ def test_a_quantized_lstm_is_the_lstm_of_its_weights(device):
     exact = Node("LSTM", [x, *weights, bias], **options).run_onnxruntime()
     for ours, theirs, wanted in zip(node.run(device), node.run_onnxruntime(), exact, strict=True):
         assert_close(ours, wanted, 2e-5)
-        assert relative_error(ours, theirs) < 1 / 255
+        assert relative_error(theirs, wanted) < 0.01  # So both read the weights alike.

@@ -10,7 +10,12 @@
 namespace hotloop::cuda {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kLeastThreads = 128;
+constexpr int kMostThreads = 512;
+
+/// An H200 starts a block every 1.2 ns, which small blocks finish far sooner than. So blocks grow
+/// once each multiprocessor would get this many.
+constexpr int64_t kManyBlocks = 8;
 constexpr int64_t kStencilLoads = 6;
 
 /// Below this many threads a multiprocessor, a thread should do less rather than more.
@@ -42,8 +47,13 @@ class Pointwise final : public StepKernels {
     if (count == 0) return {};
     const Form form = candidates(symbols).at(variant);
     Launch launch = forms_.get(form, [&] { return generate(form); }).launch(symbols, addresses);
-    launch.threads = kThreads;
-    launch.grid[0] = ceil_div(count / form.lanes / form.rows, kThreads);
+    const int64_t threads = count / form.lanes / form.rows;
+    const int64_t many = kManyBlocks * context_.device.multiprocessors;
+    launch.threads = kLeastThreads;
+    // A stencil's many registers would leave room for only one large block.
+    while (!is_stencil_ && launch.threads < kMostThreads && threads > many * launch.threads)
+      launch.threads *= 2;
+    launch.grid[0] = ceil_div(threads, launch.threads);
     return {std::move(launch)};
   }
 
@@ -81,8 +91,8 @@ class Pointwise final : public StepKernels {
     sizes[row_axis()] = floor_div(sizes[row_axis()], form.rows);
     const std::string name = fmt::format("pointwise_{}x{}", form.rows, form.lanes);
     Code code(context_.program);
-    code.open(fmt::format("HOTLOOP_KERNEL({}, {}, 4)", name, kThreads));
-    code.line(fmt::format("const Index point = Index(blockIdx.x) * {} + threadIdx.x;", kThreads));
+    code.open(fmt::format("HOTLOOP_KERNEL({}, {}, 1)", name, kMostThreads));
+    code.line("const Index point = Index(blockIdx.x) * blockDim.x + threadIdx.x;");
     code.unflatten("point", sizes, 0);
     code.line("await_inputs();");
     code.line(fmt::format("if (point >= {}) return;", code.index(ir::count_of(sizes))));

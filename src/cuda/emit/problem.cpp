@@ -1,5 +1,6 @@
 #include "cuda/emit/problem.hpp"
 
+#include <fmt/format.h>
 #include "cuda/emit/vector_emitter.hpp"
 #include "ir/shape.hpp"
 
@@ -80,51 +81,72 @@ void ProblemWriter::write_epilogue() {
   axes.back() = axes.back() * lanes + VectorEmitter::lane(lanes);
   constant("kLanes", lanes);
 
-  const std::vector<Instruction>& instructions = epilogue_.instructions;
-  std::vector<size_t> loads;
+  std::vector<EarlyLoad> loads;
+  VectorEmitter probe(code, epilogue_, axes, lanes);
   code.open("struct Inputs");
-  for (size_t position = 0; position < instructions.size(); ++position) {
-    if (instructions[position].kind != Kind::Load || !instructions[position].operands.empty())
-      continue;
-    loads.push_back(position);
-    code.line(
-        fmt::format("{} load{}[{}];", type_name(instructions[position].dtype), position, lanes));
+  for (size_t position = 0; position < epilogue_.instructions.size(); ++position) {
+    const Instruction& load = epilogue_.instructions[position];
+    if (load.kind != Kind::Load || !load.operands.empty()) continue;
+    const size_t bytes = size_of(load.dtype) * lanes;
+    const bool as_words = size_of(load.dtype) < 4 && bytes % 4 == 0 && probe.is_packed(load);
+    loads.push_back({position, load.index.mentions(ir::AtomKind::Axis, sizes.size() - 2),
+                     as_words ? bytes / 4 : 0});
+    code.line(fmt::format("Pack<{}, {}> load{};", as_words ? "unsigned" : type_name(load.dtype),
+                          as_words ? bytes / 4 : lanes, position));
   }
   code.close(";");
+  write_loads(loads, axes, lanes);
+  write_finish(loads, axes, lanes);
+}
 
+void ProblemWriter::write_loads(std::span<const EarlyLoad> loads, const ir::Shape& axes,
+                                int lanes) {
   open_method("void", "prefetch", "");
   VectorEmitter ahead(code, epilogue_, axes, lanes);
-  for (const size_t position : loads) {
-    if (instructions[position].index.mentions(ir::AtomKind::Axis, sizes.size() - 2)) {
-      code.line(fmt::format("prefetch_line({});", ahead.address(position)));
-    }
+  for (const EarlyLoad& load : loads) {
+    if (load.follows_row)
+      code.line(fmt::format("prefetch_line({});", ahead.address(load.position)));
   }
   code.close();
 
-  open_method("Inputs", "load", "");
-  code.line("Inputs inputs;");
-  VectorEmitter loader(code, epilogue_, axes, lanes);
-  for (const size_t position : loads) {
-    for (int lane = 0; lane < lanes; ++lane) {
-      code.line(
-          fmt::format("inputs.load{}[{}] = {};", position, lane, loader.value(position)[lane]));
+  for (const bool by_row : {true, false}) {
+    open_method("void", by_row ? "load_for_row" : "load_for_columns", ", Inputs& inputs");
+    VectorEmitter loader(code, epilogue_, axes, lanes);
+    for (const auto& [position, follows_row, words] : loads) {
+      if (follows_row != by_row) continue;
+      const std::string value =
+          words != 0 ? fmt::format("load_pack<{}>(reinterpret_cast<const unsigned*>({}))", words,
+                                   loader.address(position))
+                     : fmt::format("{{{{{}}}}}", fmt::join(loader.value(position), ", "));
+      code.line(fmt::format("inputs.load{} = {};", position, value));
     }
+    code.close();
   }
-  code.line("return inputs;");
-  code.close();
+}
 
+void ProblemWriter::write_finish(std::span<const EarlyLoad> loads, const ir::Shape& axes,
+                                 int lanes) {
   open_method("void", "finish",
               ", const Inputs& inputs, Pack<Sum, kLanes> product, Pack<Sum, kLanes> twin = {}");
   VectorEmitter finisher(code, epilogue_, axes, lanes);
-  const auto supply = [&](size_t position, const std::string& array) {
+  const auto supply = [&](size_t position, const std::string& pack) {
     Lanes names;
-    for (int lane = 0; lane < lanes; ++lane) names.push_back(fmt::format("{}[{}]", array, lane));
+    for (int lane = 0; lane < lanes; ++lane)
+      names.push_back(fmt::format("{}.lane[{}]", pack, lane));
     finisher.set(position, std::move(names));
   };
-  for (const size_t position : loads) supply(position, fmt::format("inputs.load{}", position));
+  const std::vector<Instruction>& instructions = epilogue_.instructions;
+  for (const auto& [position, follows_row, words] : loads) {
+    const std::string pack = fmt::format("inputs.load{}", position);
+    supply(position,
+           words == 0
+               ? pack
+               : code.name("auto", fmt::format("scalar::bitcast<Pack<{}, kLanes>>({})",
+                                               type_name(instructions[position].dtype), pack)));
+  }
   for (size_t position = 0; position < instructions.size(); ++position) {
     if (instructions[position].kind != Kind::Product) continue;
-    supply(position, instructions[position].bits == 0 ? "product.lane" : "twin.lane");
+    supply(position, instructions[position].bits == 0 ? "product" : "twin");
   }
   for (const Store& store : epilogue_.stores) finisher.store(store);
   code.close();

@@ -39,7 +39,17 @@ class ProblemWriter {
   Code code;
 
  private:
+  /// A load of the epilogue that kernels start before they have the sums.
+  struct EarlyLoad {
+    size_t position;
+    bool follows_row;
+    /// If not 0, it stays in this many words until it is used. Taking it apart would wait for it.
+    size_t words;
+  };
+
   void write_epilogue();
+  void write_loads(std::span<const EarlyLoad> loads, const ir::Shape& axes, int lanes);
+  void write_finish(std::span<const EarlyLoad> loads, const ir::Shape& axes, int lanes);
   void open_method(std::string_view result, std::string_view name,
                    std::string_view more_parameters);
 

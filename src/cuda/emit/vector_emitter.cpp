@@ -1,10 +1,13 @@
 #include "cuda/emit/vector_emitter.hpp"
 
+#include <fmt/format.h>
 #include <algorithm>
+#include <cmath>
 
 #include "base/dtype.hpp"
 #include "base/fail.hpp"
 #include "ir/shape.hpp"
+#include "program/idioms.hpp"
 
 namespace hotloop::cuda {
 
@@ -27,6 +30,14 @@ bool is_layers_own(ir::Scalar number, const Kernel& kernel) {
          std::ranges::count(kCommon, number.to_double()) == 0;
 }
 
+/// `fmaxf` passes over a NaN too. It would differ only if the literal were NaN or -0.
+bool is_one_maximum(const Instruction& instruction, const Kernel& kernel) {
+  if (!raises_to_least(kernel.instructions, instruction)) return false;
+  const uint64_t bits = kernel.instructions[instruction.operands[2]].bits;
+  const double least = ir::Scalar{DType::Float32, bits}.to_double();
+  return bits == 0 || (least != 0 && !std::isnan(least));
+}
+
 }  // namespace
 
 std::string literal(ir::Scalar value) {
@@ -41,11 +52,11 @@ std::string call(ScalarOp op, DType dtype, const std::string& operands) {
 }
 
 int widest_lanes(const Kernel& kernel) {
-  const bool reads_halves =
-      std::ranges::any_of(kernel.instructions, [](const Instruction& instruction) {
-        return instruction.kind == Kind::Load && is_half(instruction.dtype);
-      });
-  return reads_halves ? 8 : 4;
+  const bool is_narrow = std::ranges::any_of(kernel.instructions, [](const Instruction& each) {
+    return is_byte(each.dtype) ? each.kind != Kind::Literal
+                               : each.kind == Kind::Load && is_half(each.dtype);
+  });
+  return is_narrow ? 8 : 4;
 }
 
 int dividing(int64_t size, int most) {
@@ -113,6 +124,14 @@ Lanes VectorEmitter::load(const Instruction& instruction) {
 }
 
 std::string VectorEmitter::apply(const Instruction& instruction, int lane) {
+  if (const auto x = argument_of_one_plus_erf(kernel_.instructions, instruction)) {
+    return code_.name("float", fmt::format("one_plus_erf({})", value(*x)[lane]));
+  }
+  if (is_one_maximum(instruction, kernel_)) {
+    const std::string x = value(instruction.operands[1])[lane];
+    return code_.name("float",
+                      fmt::format("fmaxf({}, {})", x, value(instruction.operands[2])[lane]));
+  }
   Lanes operands;
   for (const size_t operand : instruction.operands) operands.push_back(value(operand)[lane]);
   DType dtype = kernel_.instructions[instruction.operands.back()].dtype;

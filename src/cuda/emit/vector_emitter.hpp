@@ -33,6 +33,9 @@ class VectorEmitter {
   /// The address of the first lane's element, for a Load that gathers nothing.
   std::string address(size_t instruction);
 
+  /// Whether such a Load is one wide access.
+  bool is_packed(const Instruction& load) { return is_packed(located(load, 0)); }
+
  private:
   ir::Dim at_lane(const ir::Dim& index, int lane) const;
   bool is_packed(const ir::Dim& offset) const;

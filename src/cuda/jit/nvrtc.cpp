@@ -177,7 +177,7 @@ std::string Compiler::compile(const Source& source) const {
   nvrtc().nvrtcGetCUBINSize(program, &bytes);
   std::string cubin(bytes, '\0');
   nvrtc().nvrtcGetCUBIN(program, cubin.data());
-  if (mends_stalls_) lengthen_stalls(cubin);
+  if (mends_stalls_) edit_code(cubin, lengthen_stalls);
   return cubin;
 }
 

@@ -62,7 +62,7 @@ void lengthen_stalls(std::span<MachineInstruction> code) {
   }
 }
 
-void lengthen_stalls(std::string& cubin) {
+void edit_code(std::string& cubin, const std::function<void(std::span<MachineInstruction>)>& edit) {
   if (!cubin.starts_with(ELFMAG)) return;
   const auto file = header_at<Elf64_Ehdr>(cubin, 0);
   for (size_t i = 0; file.e_machine == EM_CUDA && i < file.e_shnum; ++i) {
@@ -71,7 +71,7 @@ void lengthen_stalls(std::string& cubin) {
     std::vector<MachineInstruction> code(section.sh_size / sizeof(MachineInstruction));
     const auto text = part_of(cubin, section.sh_offset, std::span(code).size_bytes());
     std::memcpy(code.data(), text.data(), text.size());
-    lengthen_stalls(code);
+    edit(code);
     std::memcpy(text.data(), code.data(), text.size());
   }
 }

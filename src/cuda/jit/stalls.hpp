@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <utility>
@@ -32,7 +33,7 @@ struct MachineInstruction {
 /// nothing but the time.
 void lengthen_stalls(std::span<MachineInstruction> code);
 
-/// The same for each kernel of a cubin.
-void lengthen_stalls(std::string& cubin);
+/// Calls `edit` on the instructions of each kernel in a cubin.
+void edit_code(std::string& cubin, const std::function<void(std::span<MachineInstruction>)>& edit);
 
 }  // namespace hotloop::cuda

@@ -25,12 +25,15 @@ class DecodeAttention {
     if (first_batch_ >= problem_.batches()) return;  // A size is below its bound.
     prefetch_first_tile();
 #ifdef HAS_CLUSTERS
-    if (threadIdx.x == 0) {
-      initialize(&shared_.delivered, 1);
-      arrive_expecting(&shared_.delivered, own_parts() * splits() * static_cast<int>(sizeof(Part)));
-      publish_barriers();
+    if (splits() > 1) {
+      if (threadIdx.x == 0) {
+        initialize(&shared_.delivered, 1);
+        arrive_expecting(&shared_.delivered,
+                         own_parts() * splits() * static_cast<int>(sizeof(Part)));
+        publish_barriers();
+      }
+      sync_cluster();
     }
-    sync_cluster();
 #endif
     await_inputs();
     RunningSoftmax<Problem> softmax;
@@ -58,15 +61,6 @@ class DecodeAttention {
   struct Part {
     Pack<float, 4> sums;
     Pack<float, 4> norm;  ///< The highest score and the total weight, and then two unused.
-
-    void merge(const Part& other) {
-      const float highest = greater(norm.lane[0], other.norm.lane[0]);
-      const float own = decay(norm.lane[0], highest);
-      const float theirs = decay(other.norm.lane[0], highest);
-      for (int at = 0; at < 4; ++at)
-        sums.lane[at] = sums.lane[at] * own + other.sums.lane[at] * theirs;
-      norm = {{highest, norm.lane[1] * own + other.norm.lane[1] * theirs, 0, 0}};
-    }
   };
 
   struct Shared {
@@ -83,6 +77,27 @@ class DecodeAttention {
     Barrier delivered;
 #endif
   };
+
+  /// One part for the keys of the first `count` of `kMost`.
+  template <int kMost, class PartAt>
+  static Part merged(int count, PartAt part_at) {
+    Part parts[kMost];
+    float highest = minus_infinity();
+#pragma unroll
+    for (int index = 0; index < kMost; ++index) {
+      parts[index] = part_at(lesser(index, count - 1));
+      highest = greater(highest, parts[index].norm.lane[0]);
+    }
+    Part all = {{}, {{highest, 0, 0, 0}}};
+#pragma unroll
+    for (int index = 0; index < kMost; ++index) {
+      if (index >= count) continue;
+      const float share = decay(parts[index].norm.lane[0], highest);
+      for (int at = 0; at < 4; ++at) all.sums.lane[at] += parts[index].sums.lane[at] * share;
+      all.norm.lane[1] += parts[index].norm.lane[1] * share;
+    }
+    return all;
+  }
 
   static int splits() { return static_cast<int>(gridDim.x); }
   static int rank() { return static_cast<int>(blockIdx.x); }
@@ -170,14 +185,10 @@ class DecodeAttention {
 
   /// Part `number` counts through the quads of each query in turn.
   Part block_part(int number) const {
-    const auto of_warp = [&](int index) {
+    return merged<kWarps>(kWarps, [&](int index) {
       const float* row = shared_.results[index][number / kQuads];
       return Part{load_pack<4>(row + number % kQuads * 4), load_pack<4>(row + kWidth)};
-    };
-    Part part = of_warp(0);
-#pragma unroll
-    for (int index = 1; index < kWarps; ++index) part.merge(of_warp(index));
-    return part;
+    });
   }
 
   void store(int number, Part part) const {
@@ -185,31 +196,36 @@ class DecodeAttention {
     const float share = 1 / part.norm.lane[1];
     for (float& sum : part.sums.lane) sum *= share;
     const Index quad = number % kQuads;
-    problem_.finish(at.batch, at.row, quad, problem_.load(at.batch, at.row, quad), part.sums);
+    problem_.finish(at.batch, at.row, quad, inputs_at(problem_, at.batch, at.row, quad), part.sums);
   }
 
   void finish() {
+#ifdef HAS_CLUSTERS
+    // A launch without a cluster may not send, even to itself.
+    if (splits() > 1) return finish_together();
+#endif
+    for (int number = static_cast<int>(threadIdx.x); number < queries_ * kQuads;
+         number += kThreads) {
+      store(number, block_part(number));
+    }
+  }
+
+#ifdef HAS_CLUSTERS
+  void finish_together() {
     for (int number = static_cast<int>(threadIdx.x); number < queries_ * kQuads;
          number += kThreads) {
       const Part part = block_part(number);
-#ifdef HAS_CLUSTERS
       Part& place = shared_.inbox[number / splits() * splits() + rank()];
       send(number % splits(), place.sums.lane, &shared_.delivered, part.sums);
       send(number % splits(), place.norm.lane, &shared_.delivered, part.norm);
-#else
-      store(number, part);
-#endif
     }
-#ifdef HAS_CLUSTERS
     await(&shared_.delivered, 0);
     for (int slot = static_cast<int>(threadIdx.x); slot < own_parts(); slot += kThreads) {
-      Part part = shared_.inbox[slot * splits()];
-      for (int sender = 1; sender < splits(); ++sender)
-        part.merge(shared_.inbox[slot * splits() + sender]);
-      store(slot * splits() + rank(), part);
+      const auto from = [&](int sender) { return shared_.inbox[slot * splits() + sender]; };
+      store(slot * splits() + rank(), merged<kMostSplits>(splits(), from));
     }
-#endif
   }
+#endif
 
   const Problem& problem_;
   Shared& shared_;

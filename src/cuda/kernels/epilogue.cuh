@@ -15,8 +15,21 @@ struct Corner {
   Index column;
 };
 
-/// `Problem` supplies `rows()`, `columns()`, and `prefetch`, `load` and `finish` for a pack of
-/// `kLanes` columns. All lanes of a warp call each method together.
+/// All that the epilogue reads for one pack of columns in one row, other than the sums.
+template <class Problem, class Index>
+inline typename Problem::Inputs inputs_at(const Problem& problem, Index batch, Index row,
+                                          Index pack) {
+  typename Problem::Inputs inputs;
+  problem.load_for_row(batch, row, pack, inputs);
+  problem.load_for_columns(batch, row, pack, inputs);
+  return inputs;
+}
+
+/// `Problem` supplies `rows()` and `columns()`, and for a pack of `kLanes` columns `prefetch`, the
+/// two loads above and `finish`. All lanes of a warp call each method together.
+///
+/// A lane that lies past an edge repeats the work of the nearest one inside. With no branch between
+/// a patch's passes, their latencies overlap.
 template <class Problem>
 class PatchWriter {
  public:
@@ -29,11 +42,9 @@ class PatchWriter {
 
   /// Starts reading what the epilogue needs for a patch, other than the sums.
   void load(At at) {
-    const Index pack = lesser<Index>(own_pack(at), problem_.columns() / kLanes - 1);
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const Index row = lesser<Index>(at.row + own_row(pass), problem_.rows() - 1);
-      inputs_[pass] = problem_.load(at.batch, row, pack);
+      inputs_[pass] = inputs_at(problem_, at.batch, own_row(at, pass), own_pack(at));
     }
   }
 
@@ -56,20 +67,31 @@ class PatchWriter {
     store_pack<2>(to + 8 * kPatchColumns, {{c, d}});
   }
 
-  /// Runs the epilogue on the patch that is loaded and staged.
-  void finish(At at) {
+  /// Runs the epilogue on the patch that is loaded and staged, and meanwhile loads `next`.
+  template <bool kHasNext = false>
+  void finish(At at, At next = {}) {
     sync_warp();
     const Index pack = own_pack(at);
+    Pack<Sum, kLanes> sums[kPasses];
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const Index row = at.row + own_row(pass);
-      const auto sums = load_pack<kLanes>(staged(own_row(pass), own_lane() % kPacks * kLanes));
-      if (row < problem_.rows() && pack < problem_.columns() / kLanes) {
-        problem_.finish(at.batch, row, pack, inputs_[pass], sums);
-      }
+      sums[pass] = load_pack<kLanes>(staged(static_cast<int>(own_row(at, pass) - at.row),
+                                            static_cast<int>(pack * kLanes - at.column)));
     }
     sync_warp();
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      problem_.finish(at.batch, own_row(at, pass), pack, inputs_[pass], sums[pass]);
+      if constexpr (kHasNext)
+        problem_.load_for_row(next.batch, own_row(next, pass), own_pack(next), inputs_[pass]);
+    }
+#pragma unroll
+    for (int pass = 0; pass < kPasses && kHasNext; ++pass) {
+      problem_.load_for_columns(next.batch, own_row(next, pass), own_pack(next), inputs_[pass]);
+    }
   }
+
+  bool is_inside(At at) const { return at.row < problem_.rows() && at.column < problem_.columns(); }
 
   /// Finishes all of a warp's sums, whose first patch is loaded. Slabs lie `slab_rows` apart.
   template <int kSlabs, int kSums>
@@ -81,6 +103,11 @@ class PatchWriter {
     };
 #pragma unroll 1
     for (int patch = 0; patch < kSlabs * kAcross; ++patch) {
+      const At next = corner(lesser(patch + 1, kSlabs * kAcross - 1));
+      if (!is_inside(corner(patch))) {
+        if (kSlabs > 1) load(next);
+        continue;
+      }
       // Registers can be named only by constants, hence the search.
 #pragma unroll
       for (int known = 0; known < kSlabs * kAcross; ++known) {
@@ -91,8 +118,7 @@ class PatchWriter {
           stage(fragment, from[0], from[1], from[2], from[3]);
         }
       }
-      finish(corner(patch));
-      if (patch + 1 < kSlabs * kAcross) load(corner(patch + 1));
+      finish<(kSlabs * kAcross > 1)>(corner(patch), next);
     }
   }
 
@@ -101,12 +127,17 @@ class PatchWriter {
   static constexpr int kPacks = kPatchColumns / kLanes;
   static constexpr int kPasses = kPatchRows / kLanes;
 
-  static int own_row(int pass) { return pass * kLanes + own_lane() / kPacks; }
-  static Index own_pack(At at) { return at.column / kLanes + own_lane() % kPacks; }
+  Index own_row(At at, int pass) const {
+    return lesser<Index>(at.row + pass * kLanes + own_lane() / kPacks, problem_.rows() - 1);
+  }
+
+  Index own_pack(At at) const {
+    return lesser<Index>(at.column / kLanes + own_lane() % kPacks, problem_.columns() / kLanes - 1);
+  }
 
   /// Swizzled, so that neither the writes nor the reads meet in a bank.
   Sum* staged(int row, int column) const {
-    return staging_ + row * kPatchColumns + (column ^ (row % 4 * 8));
+    return staging_ + row * kPatchColumns + (column ^ (row & 3) * 8);
   }
 
   const Problem& problem_;

@@ -218,6 +218,7 @@ class HopperGemm {
     }
     await(&shared_.delivered, 0);
     for (int slot = warp; slot < own_patches(); slot += kWarps) {
+      if (!writer.is_inside(patch_in(slot, tile))) continue;
       if (slot != warp) writer.load(patch_in(slot, tile));
 #pragma unroll
       for (int fragment = 0; fragment < 4; ++fragment) {

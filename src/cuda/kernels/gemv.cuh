@@ -7,6 +7,7 @@
 // warp's columns are the twin's, for the same 8 results.
 #pragma once
 
+#include "epilogue.cuh"
 #include "gemv_weights.cuh"
 #include "reduce.cuh"
 
@@ -93,9 +94,9 @@ class Gemv {
                                            problem_.columns() - 1);
         const auto* weights =
             (of_twin ? problem_.twin(0) : problem_.b(0)) + column * problem_.b_stride();
-        copy_async(&shared_.ring[stage][half][threadIdx.x],
-                   reinterpret_cast<const Words*>(weights) + piece,
-                   piece == piece_at(turn) ? 16 : 0);
+        stream_async(&shared_.ring[stage][half][threadIdx.x],
+                     reinterpret_cast<const Words*>(weights) + piece,
+                     piece == piece_at(turn) ? 16 : 0);
         scalings[half].load(problem_, of_twin, column, piece);
       }
     }
@@ -127,6 +128,8 @@ class Gemv {
   /// The elements of a row that meet a run of the weights. Past the depth they are zeros.
   Pack<T, kRun> run_of(const T* rows, int row, int piece, int run) const {
     if (!kIsWhole && piece >= kPieces) return {};
+    // Shared memory is the bound for packed weights, so the lanes of absent rows read none.
+    if (!Problem::kPlainly && row >= problem_.rows()) return {};
     const Index line = lesser<Index>(row, problem_.rows() - 1);
     return load_pack<kRun>(rows + line * row_stride() + piece * Piece::kWeights + run * kRun);
   }
@@ -198,7 +201,7 @@ class Gemv {
   }
 
   typename Problem::Inputs load_inputs(int item) const {
-    return exists(item) ? problem_.load(0, item / kPacks, pack_of(item))
+    return exists(item) ? inputs_at<Problem, Index>(problem_, 0, item / kPacks, pack_of(item))
                         : typename Problem::Inputs{};
   }
 

@@ -77,11 +77,11 @@ struct WeightPiece {
 #pragma unroll
       for (int at = 0; at < 4; ++at) {
         const unsigned codes = words.lane[run] >> at / 2 * 8;
-        const unsigned centered =
-            at % 2 == 0
-                ? fma_halves((codes & 0x000f000f) | 0x64006400, 0x3c003c00, (0xe400 + zero) * kBoth)
-                : fma_halves((codes & 0x00f000f0) | 0x64006400, 0x2c002c00,
-                             (0xd400 + 16 * zero) * kBoth);
+        const unsigned centered = at % 2 == 0
+                                      ? fma_halves(mask_and_set(codes, 0x000f000f, 0x64006400),
+                                                   0x3c003c00, (0xe400 + zero) * kBoth)
+                                      : fma_halves(mask_and_set(codes, 0x00f000f0, 0x64006400),
+                                                   0x2c002c00, (0xd400 + 16 * zero) * kBoth);
         result.lane[at] = fma_halves(centered, factor, 0x80008000);
       }
       return result;

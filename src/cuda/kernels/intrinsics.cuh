@@ -65,6 +65,19 @@ inline void copy_async(void* shared, const void* global, int valid_bytes) {
 #endif
 }
 
+/// As `copy_async`, for a reader that will want the bytes that follow too. Memory delivers long
+/// runs faster, so L2 is asked for the 256 bytes around these.
+inline void stream_async(void* shared, const void* global, int valid_bytes) {
+#ifdef HAS_ASYNC_COPY
+  asm volatile(
+      "cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+      "l"(global), "r"(valid_bytes)
+      : "memory");
+#else
+  copy_async(shared, global, valid_bytes);
+#endif
+}
+
 /// Closes the group of copies that this thread has started.
 inline void commit_copies() {
 #ifdef HAS_ASYNC_COPY
@@ -84,6 +97,12 @@ inline void await_copies() {
 inline unsigned fma_halves(unsigned a, unsigned b, unsigned c) {
   asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;
+}
+
+/// `word & mask | bits`, in one instruction even if both are constants.
+inline unsigned mask_and_set(unsigned word, unsigned mask, unsigned bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
+  return word;
 }
 
 /// Each hexadecimal digit of `choice` picks a byte: 0 to 3 are those of `a`, and 4 to 7 those of

@@ -35,6 +35,18 @@ constexpr T greater(T a, T b) {
 
 inline int own_lane() { return static_cast<int>(threadIdx.x % 32); }
 
+/// Within 2e-7, in half the instructions of `erff`, which must keep its precision near 0 as well.
+/// The polynomial is a minimax fit of log2(erfc(t)) / t up to 4, past which erf rounds to 1.
+inline float one_plus_erf(float x) {
+  constexpr float kTerms[] = {1.00210892e-4F, -4.61516602e-4F, -2.30235468e-3F, 2.94526277e-2F,
+                              -0.148963721F,  -0.918328634F,   -1.62791373F};
+  const float t = scalar::minimum(fabsf(x), 4.0F);
+  float power = kTerms[0];
+#pragma unroll
+  for (int term = 1; term < 7; ++term) power = power * t + kTerms[term];
+  return 1 + copysignf(1 - fast_exp2(power * t), x);
+}
+
 /// Elements that are loaded or stored with one instruction.
 template <class T, int kCount>
 struct alignas(sizeof(T) * kCount > 16 ? 16 : sizeof(T) * kCount) Pack {

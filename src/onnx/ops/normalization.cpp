@@ -1,5 +1,6 @@
 // Softmax and the normalisations. Halves are computed in float32 and rounded once.
 #include "ir/evaluate.hpp"
+#include "ir/match.hpp"
 #include "onnx/ops/common.hpp"
 #include "onnx/ops/families.hpp"
 
@@ -36,6 +37,33 @@ Standardized standardize(const Value& x, const Axes& axes, double epsilon,
   const Value centered = center ? wide - center : wide;
   const Value inverse = 1 / sqrt(mean(square(centered), axes) + epsilon);
   return {centered * inverse, center, inverse};
+}
+
+/// Standardises each run of channels. The statistics are first taken for each channel, so that the
+/// image is read in whatever order it lies.
+Value standardize_groups(const Value& x, const Dim& groups, double epsilon) {
+  const Dim members = divided(x.size(1), groups);
+  const auto group_mean = [&](const Value& terms) {
+    const Value by_channel = mean(terms, axis_range(2, x.rank()));
+    const Shape grouped = {x.size(0), groups, members};
+    return reshape(broadcast_to(mean(reshape(by_channel, grouped), {2}), grouped),
+                   by_channel.shape());
+  };
+  const Value wide = widened(x);
+  const Value centered = wide - group_mean(wide);
+  return centered * (1 / sqrt(group_mean(square(centered)) + epsilon));
+}
+
+/// Whether `x` is an image reshaped to [batch, groups, rest], as PyTorch exports a group norm.
+bool holds_groups(const Value& x) {
+  const Value& image = source_of(x);
+  if (x.rank() != 3 || image.rank() < 4 || !image.size(0).same(x.size(0)) ||
+      !x.size(1).is_constant() || !exact_div(image.size(1), x.size(1)) ||
+      !count_of(image.shape()).same(count_of(x.shape()))) {
+    return false;
+  }
+  return ir::same(reshape(image, x.shape()).as<ir::Reindex>()->coordinates,
+                  x.as<ir::Reindex>()->coordinates);
 }
 
 Value scale_and_shift(const Value& x, const Value& scale, const Value& shift, DType dtype) {
@@ -98,6 +126,17 @@ Results batch_normalization(const Context& node) {
 
 Results instance_normalization(const Context& node) {
   const Value x = node.input(0);
+  if (holds_groups(x)) {
+    const Value& image = source_of(x);
+    const auto parameter = [&](size_t index) {
+      const Value given = reshape(per_channel(node, index, x), {x.size(1)});
+      return along(repeat(given, 0, divided(image.size(1), x.size(1)), image.size(1)), 1,
+                   image.rank());
+    };
+    require(node.has_input(1) && node.has_input(2), "its scale or its bias is missing");
+    const Value y = standardize_groups(image, x.size(1), epsilon_of(node));
+    return reshape(scale_and_shift(y, parameter(1), parameter(2), x.dtype()), x.shape());
+  }
   return scale_and_shift(standardize(x, axis_range(2, x.rank()), epsilon_of(node)).value,
                          per_channel(node, 1, x), per_channel(node, 2, x), x.dtype());
 }
@@ -108,7 +147,7 @@ Results group_normalization(const Context& node) {
   const Value x = node.input(0);
   const Dim groups = positive(node, "num_groups");
   const Dim members = divided(x.size(1), groups);
-  const Value grouped = reshape(x, join({x.size(0), groups, members}, tail(x.shape(), 2)));
+
   const auto parameter = [&](size_t index) {
     Value given = input_of_rank(node, index, 1);
     if (node.opset() < 21 && given.size(0) == groups) given = repeat(given, 0, members, x.size(1));
@@ -116,9 +155,8 @@ Results group_normalization(const Context& node) {
             index, x.size(1).hint());
     return along(given, 1, x.rank());
   };
-  const Value y =
-      standardize(stashed(node, grouped), axis_range(2, grouped.rank()), epsilon_of(node)).value;
-  return scale_and_shift(reshape(y, x.shape()), parameter(1), parameter(2), x.dtype());
+  return scale_and_shift(standardize_groups(stashed(node, x), groups, epsilon_of(node)),
+                         parameter(1), parameter(2), x.dtype());
 }
 
 /// GroupNorm, and SkipGroupNorm, which first adds a skip and a bias and also returns that sum. A
@@ -136,12 +174,8 @@ Results fused_group_normalization(const Context& node) {
             hint_str(skip.shape()), hint_str(given.shape()));
     x = plus_optional(plus_optional(x, added), per_channel(node, 4, x));
   }
-  const Dim groups = positive(node, "groups");
-  const Value grouped =
-      reshape(x, {x.size(0), groups, divided(x.size(1), groups), x.size(2), x.size(3)});
-  Value y =
-      scale_and_shift(reshape(standardize(grouped, {2, 3, 4}, epsilon_of(node)).value, x.shape()),
-                      per_channel(node, 1, x), per_channel(node, 2, x), x.dtype());
+  Value y = scale_and_shift(standardize_groups(x, positive(node, "groups"), epsilon_of(node)),
+                            per_channel(node, 1, x), per_channel(node, 2, x), x.dtype());
   if (node.flag("activation")) y = y * sigmoid(y);
   return {cast(move_axis(y, 1, channel_axis), given.dtype()),
           cast(move_axis(x, 1, channel_axis), given.dtype())};

@@ -6,6 +6,7 @@
 #include "ir/build.hpp"
 #include "ir/evaluate.hpp"
 #include "program/lowering/keep_floats.hpp"
+#include "program/lowering/shorten_quantizers.hpp"
 
 namespace hotloop::lowering {
 
@@ -250,6 +251,7 @@ class Finisher {
       }
     }
     keep_floats(kernel);
+    shorten_quantizers(kernel);
     return kernel;
   }
 

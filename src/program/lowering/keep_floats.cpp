@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/dtype.hpp"
+#include "program/lowering/kernel_edits.hpp"
 
 namespace hotloop::lowering {
 namespace {
@@ -13,32 +14,6 @@ using ir::ScalarOp;
 
 bool applies(const Instruction& instruction, ScalarOp op) {
   return instruction.kind == Instruction::Kind::Map && instruction.op == op;
-}
-
-/// Visits the position of each instruction that a store takes its value or its place from.
-void for_each_stored(Kernel& kernel, const auto& visit) {
-  for (Store& store : kernel.stores) {
-    visit(store.value);
-    if (store.gathered) visit(*store.gathered);
-  }
-}
-
-void drop_unused(Kernel& kernel) {
-  std::vector<Instruction> all = std::exchange(kernel.instructions, {});
-  std::vector<bool> used(all.size());
-  for_each_stored(kernel, [&](size_t position) { used[position] = true; });
-  for (size_t position = all.size(); position-- > 0;) {
-    if (!used[position]) continue;
-    for (const size_t operand : all[position].operands) used[operand] = true;
-  }
-  std::vector<size_t> moved(all.size());
-  for (size_t position = 0; position < all.size(); ++position) {
-    if (!used[position]) continue;
-    for (size_t& operand : all[position].operands) operand = moved[operand];
-    moved[position] = kernel.instructions.size();
-    kernel.instructions.push_back(std::move(all[position]));
-  }
-  for_each_stored(kernel, [&](size_t& position) { position = moved[position]; });
 }
 
 /// Writes the instructions anew, and knows for each half the float32 that it stands for, if any.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 #include "base/dtype.hpp"
 #include "base/hash.hpp"
@@ -130,6 +131,8 @@ class Analysis {
     bool is_mask = false;
     /// The operations since a quantised activation's codes, while each only applies a constant.
     std::optional<int> decoding;
+    /// It is a product, or can be computed in the epilogue of one, and has not been rounded yet.
+    bool is_unrounded_product = false;
     int64_t constant_elements = 0;
     Uses uses;
   };
@@ -164,6 +167,7 @@ class Analysis {
     role.is_activation = is_product(x) || (role.is_activation && x.as<Prefix>() == nullptr &&
                                            (x.as<Reduce>() == nullptr || role.unrolled));
     facts.decoding = decoding_of(x);
+    facts.is_unrounded_product = is_product(x) || (!is_half(x.dtype()) && follows_product(x));
     facts.is_mask = x.dtype() == DType::Bool && facts.arithmetic.value_or(2 * kCheap) < 2 * kCheap;
     if (!role.is_static) return;
     const int64_t count = count_of(x.shape()).constant();
@@ -171,6 +175,15 @@ class Analysis {
     role.is_static =
         is_view(x) || count <= std::max(kLargestExpansion, 8 * facts.constant_elements);
     facts.constant_elements = std::min(facts.constant_elements, count);
+  }
+
+  bool follows_product(const Value& x) {
+    const bool moves_all = is_view(x) && count_of(x.shape()).same(count_of(x.operand(0).shape()));
+    if (!moves_all && x.as<Map>() == nullptr) return false;
+    return facts_of(x.operand(0)).is_unrounded_product &&
+           std::ranges::all_of(std::span(x.node().operands).subspan(1), [&](const Value& other) {
+             return role_of(source_of(other)).is_static;
+           });
   }
 
   bool is_codes(const Value& x) { return is_byte(x.dtype()) && role_of(x).is_activation; }
@@ -196,6 +209,13 @@ class Analysis {
     return is_map(x, ScalarOp::Multiply) && std::ranges::all_of(x.node().operands, is_at_hand);
   }
 
+  /// A tensor less its mean, which a norm reads twice. The tensor itself is in memory anyway.
+  static bool is_centered(const Value& x) {
+    if (!is_map(x, ScalarOp::Subtract) || !is_view(x.operand(1))) return false;
+    constexpr double kLongRow = 1 << 14;
+    return hinted_count(source_of(x.operand(1))) * kLongRow <= hinted_count(x);
+  }
+
   void use_in_own_kernel(const Value& x, size_t loop_depth) {
     facts_of(x).uses[hash_combine(0, ++kernels_)] = {.evaluations = hinted_count(x),
                                                      .loop_depth = loop_depth};
@@ -211,6 +231,8 @@ class Analysis {
     if (converts_input) return true;
     // Between quantised layers, memory holds the bytes and not the floats on either side of them.
     if (is_codes(x) && is_map(x, ScalarOp::Cast)) return false;
+    // Likewise the halves that a product is rounded to, and not its sums.
+    if (is_half(x.dtype()) && is_map(x, ScalarOp::Cast) && follows_product(x)) return false;
     if (facts.decoding.value_or(0) > 0 || is_rescaled_constant(x)) return true;
     const auto terms = static_cast<double>(role.unrolled ? reduced_count(x).constant() : 1);
     double evaluations = 0;
@@ -221,7 +243,7 @@ class Analysis {
       }
       evaluations += use.evaluations;
     }
-    return evaluations <= kMostRecomputation * hinted_count(x);
+    return evaluations <= (is_centered(x) ? 3 : kMostRecomputation) * hinted_count(x);
   }
 
   void look_back(const Value& x) {
@@ -257,6 +279,15 @@ class Analysis {
     role.is_operand = true;
     if (product.as<Conv>() != nullptr && operand == product.operand(0)) {
       role.wanted_order = channels_last(operand, source);
+    }
+    // Otherwise a transposed input would keep a whole stream of layers, and their norms,
+    // transposed.
+    const bool meets_weights = product.as<MatMul>() != nullptr && operand == product.operand(0) &&
+                               role_of(product.operand(1)).is_static;
+    if (meets_weights && role.wanted_order.empty() && source.rank() > 0 &&
+        (operand == source ||
+         operand.as<Reindex>()->coordinates.back().same(axes_of(operand.shape()).back()))) {
+      role.wanted_order = row_major(source.rank());
     }
   }
 

@@ -1,5 +1,6 @@
 // Makes a segment: gives the importer its arguments from a frame, and notes how to put its results
 // back there.
+#include <algorithm>
 #include <map>
 #include <numeric>
 #include <set>

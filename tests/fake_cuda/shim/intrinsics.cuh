@@ -57,6 +57,14 @@ inline float fast_exp2(float x) { return flush_to_zero(exp2f(x)); }
 
 inline void prefetch_line(const void* /*global*/) {}
 
+inline void stream_async(void* shared, const void* global, int valid_bytes) {
+  copy_async(shared, global, valid_bytes);
+}
+
+inline unsigned mask_and_set(unsigned word, unsigned mask, unsigned bits) {
+  return (word & mask) | bits;
+}
+
 template <int kPending>
 inline void await_copies() {
   simulator::await_copies(kPending);
