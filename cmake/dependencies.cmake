@@ -13,6 +13,9 @@ macro(needs package)
   endforeach()
 endmacro()
 
+find_path(BEAST_INCLUDE boost/beast/http.hpp)
+needs(libboost-dev BEAST_INCLUDE)
+
 find_package(CLI11 QUIET)
 needs(libcli11-dev CLI11_FOUND)
 

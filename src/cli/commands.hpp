@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,16 @@
 #include "hotloop/options.hpp"
 
 namespace hotloop::cli {
+
+struct ServerArguments {
+  std::vector<std::string> models;  ///< "NAME=FILE", or "FILE", which gives the name too.
+  std::string host = "127.0.0.1";
+  uint16_t port = 8000;
+  size_t body_bytes = size_t{256} << 20;
+  int deepest_json = 64;
+  int64_t longest_queue = 4096;
+  double request_seconds = 60;
+};
 
 struct Arguments {
   std::string model;
@@ -38,6 +49,7 @@ struct Arguments {
 
   std::optional<double> tolerance;
   bool clears = false;
+  ServerArguments server;
 };
 
 /// `check` has found an output beyond its tolerance.
@@ -51,6 +63,7 @@ void tune(const Arguments& arguments);
 void explain(const Arguments& arguments);
 void profile(const Arguments& arguments);
 void check(const Arguments& arguments);
+void serve(const Arguments& arguments);
 void cache(const Arguments& arguments);
 void info();
 

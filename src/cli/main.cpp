@@ -25,14 +25,7 @@ int exit_code(const std::exception& error) {
   return 1;
 }
 
-/// Adds a subcommand that loads a model and feeds it.
-CLI::App& add_command(CLI::App& app, const char* name, const char* summary, Arguments& arguments,
-                      void (*action)(const Arguments&)) {
-  CLI::App& command = *app.add_subcommand(name, summary);
-  command.callback([&arguments, action] { action(arguments); });
-  command.add_option("model", arguments.model, "An ONNX file")->required();
-  command.add_option("inputs", arguments.inputs,
-                     "NAME=FILE, or FILE in the model's order; .npy, .npz or .pb");
+void add_session_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--device", arguments.options.device, "auto (default), cpu, cuda or cuda:N");
   const auto set_precision = [&arguments](const std::string& precision) {
     if (precision == "fp32") arguments.options.precision = Precision::FP32;
@@ -41,6 +34,17 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, Argu
   command.add_option_function<std::string>("--precision", set_precision, "On a GPU; default tf32")
       ->check(CLI::IsMember({"tf32", "fp32", "fp16"}));
   command.add_option("--threads", arguments.options.threads, "Host threads; 0 picks a number");
+}
+
+/// Adds a subcommand that loads a model and feeds it.
+CLI::App& add_command(CLI::App& app, const char* name, const char* summary, Arguments& arguments,
+                      void (*action)(const Arguments&)) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  command.callback([&arguments, action] { action(arguments); });
+  command.add_option("model", arguments.model, "An ONNX file")->required();
+  command.add_option("inputs", arguments.inputs,
+                     "NAME=FILE, or FILE in the model's order; .npy, .npz or .pb");
+  add_session_options(command, arguments);
   return command;
 }
 
@@ -155,6 +159,34 @@ void add_tune(CLI::App& app, Arguments& arguments) {
   command.footer("Example:\n  hotloop tune model.onnx --shape image=1x3x736x1280");
 }
 
+void add_serve(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("serve", "Answer Triton's and KServe's clients over HTTP");
+  ServerArguments& server = arguments.server;
+  command.callback([&arguments] { serve(arguments); });
+  command.add_option("models", server.models, "ONNX files, each as FILE or NAME=FILE")->required();
+  add_session_options(command, arguments);
+  command.add_option("--shape", arguments.shapes, "Warm up first: [MODEL:]INPUT=1x3x224x224")
+      ->allow_extra_args(false);
+  command.option_defaults()->always_capture_default();
+  command.add_option("--host", server.host, "The address to listen on");
+  command.add_option("--port", server.port, "0 takes any free one");
+  command.add_option("--max-body", server.body_bytes, "Of a request: bytes, or such as 64MB")
+      ->transform(CLI::AsSizeValue(true))
+      ->check(CLI::Range(int64_t{1}, int64_t{1} << 40).description(""));
+  command.add_option("--max-json-depth", server.deepest_json, "How deep a request's JSON may nest")
+      ->check(CLI::Range(4, 1024));
+  command.add_option("--max-queue", server.longest_queue, "Requests that may wait for a model")
+      ->check(CLI::Range(1, 1 << 24));
+  command
+      .add_option("--request-timeout", server.request_seconds, "Seconds for a request to arrive")
+      ->check(CLI::Range(0.001, 86400.0));
+  command.footer(
+      "If HOTLOOP_SERVE_TOKEN is set, every route but health asks for it as a bearer token.\n\n"
+      "Examples:\n  hotloop serve model.onnx\n"
+      "  hotloop serve detect=yolo.onnx embed=minilm.onnx --shape images=1x3x640x640");
+}
+
 void add_cache(CLI::App& app, Arguments& arguments) {
   app.add_subcommand("cache", "Show or clear the disk cache")
       ->callback([&arguments] { cache(arguments); })
@@ -169,7 +201,7 @@ int dispatch(int count, char** words) {
   app.require_subcommand(0, 1);
   app.footer("Start with:\n  hotloop bench model.onnx\n  hotloop explain model.onnx");
   for (const auto add :
-       {add_run, add_bench, add_explain, add_profile, add_check, add_tune, add_cache}) {
+       {add_run, add_bench, add_explain, add_profile, add_check, add_tune, add_serve, add_cache}) {
     add(app, arguments);
   }
   app.add_subcommand("info", "List the GPUs and the libraries found")->callback(info)->footer("");

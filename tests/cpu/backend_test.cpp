@@ -50,11 +50,17 @@ TEST_F(CpuBackend, AWarmCallNeitherBindsNorAllocates) {
 }
 
 TEST_F(CpuBackend, OldBindingsAreDropped) {
-  for (int64_t rows = 1; rows <= 40; ++rows) EXPECT_TRUE(run(case_of(rows)));
+  for (int64_t call = 2; call <= 81; ++call) EXPECT_TRUE(run(case_of(call / 2)));
   EXPECT_TRUE(run(case_of(39)));
   EXPECT_EQ(counters_.binds, 40);
   EXPECT_TRUE(run(case_of(1)));
   EXPECT_EQ(counters_.binds, 41);
+}
+
+TEST_F(CpuBackend, SizesThatKeepGrowingDropNoOtherBinding) {
+  for (int64_t rows = 1; rows <= 80; ++rows) EXPECT_TRUE(run(case_of(rows)));
+  EXPECT_TRUE(run(case_of(1)));
+  EXPECT_EQ(counters_.binds, 80);
 }
 
 TEST_F(CpuBackend, RunsFromSeveralThreadsAtOnce) {

@@ -158,8 +158,8 @@ def refusal_of(*options, **settings):
 def test_one_command_installs_all_that_is_missing(tmp_path):
     hidden = [f"-DCMAKE_FIND_ROOT_PATH_MODE_{kind}=ONLY" for kind in ("INCLUDE", "PACKAGE")]
     assert (
-        "sudo apt-get install libcli11-dev libdnnl-dev libfmt-dev zlib1g-dev libprotozero-dev "
-        "nlohmann-json3-dev\n"
+        "sudo apt-get install libboost-dev libcli11-dev libdnnl-dev libfmt-dev zlib1g-dev "
+        "libprotozero-dev nlohmann-json3-dev\n"
     ) in refusal_of(f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", *hidden)
 
 

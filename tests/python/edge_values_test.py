@@ -239,3 +239,15 @@ def test_a_scalar_may_come_as_one_element(device):
     assert [each["y"].tolist() for each in session.run_many([{"x": [1]}] * 2)] == [[-1]] * 2
     with pytest.raises(hotloop.InputError, match="reshape"):
         session.run({"x": [1, 2]})
+
+
+@pytest.mark.parametrize("length", [15, 20, 1200])
+def test_real_bins_have_the_phase_that_pytorch_gives(device, length):
+    signal = np.random.default_rng(0).normal(size=(2, 30 * length, 1)).astype(np.float32)
+    signal[1] = 0
+    (spectra,) = Node("STFT", [signal, length, None, length]).run(device)
+    real, imaginary = spectra[0][:, [0] if length % 2 else [0, -1]].T
+    # As PyTorch exports `angle`.
+    phase = np.arctan(imaginary / real) + (real < 0) * np.where(imaginary > 0, np.pi, -np.pi)
+    np.testing.assert_allclose(phase, np.angle(real), atol=1e-3)
+    assert not spectra[1].any()

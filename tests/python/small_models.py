@@ -2,7 +2,7 @@
 
 import onnx
 
-HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.example" : 1]>'
+HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.example" : 1, "ai.onnx.ml" : 3]>'
 
 AFFINE = """
     affine (float[batch, 3] x, float[3] scale) => (float[batch, 3] y, float[batch] total) {

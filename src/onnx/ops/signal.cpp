@@ -1,4 +1,5 @@
 // Fourier transforms, window functions and the mel filter bank.
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -159,6 +160,20 @@ Results dft(const Context& node) {
               x.dtype());
 }
 
+/// The first and the middle bin of a real signal are real, and any sign of their imaginary part is
+/// within rounding. But PyTorch exports `angle` with the test `imaginary > 0`, so at an exact zero
+/// a negative bin has the phase -pi, where the network was trained on pi. ONNX Runtime's rounding
+/// mostly gives pi as well, except at lengths that are powers of two, which stay exact here too.
+Complex with_phases_of_pi(const Complex& spectrum, const Dim& length) {
+  if (!length.is_constant() || std::has_single_bit(static_cast<uint64_t>(length.hint()))) {
+    return spectrum;
+  }
+  const Value twice = 2 * arange(spectrum.real.size(-1));
+  const Value is_real = equal(binary(ScalarOp::Remainder, twice, ir::scalar(length)), 0);
+  const Complex size = spectrum.each([](const Value& part) { return map(ScalarOp::Abs, {part}); });
+  return {spectrum.real, select(is_real, size.imaginary + size.real * 0x1p-60, spectrum.imaginary)};
+}
+
 Results stft(const Context& node) {
   Value x = node.input(0);
   if (x.rank() == 2) x = unsqueeze(x, -1);
@@ -176,7 +191,8 @@ Results stft(const Context& node) {
     return window ? frame * widened(window) : frame;
   });
   const Dim bins = node.flag("onesided", true) ? floor_div(length, 2) + 1 : length;
-  return pack(transform(frames, bins, -1), x.dtype());
+  const Complex spectrum = transform(frames, bins, -1);
+  return pack(frames.imaginary ? spectrum : with_phases_of_pi(spectrum, length), x.dtype());
 }
 
 /// The sum of cos(k angle) times the k-th coefficient, over one turn.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "base/fail.hpp"
 #include "base/share_out.hpp"
@@ -28,15 +29,6 @@ std::string form_of(const NamedTensors& feed) {
                         tensor.data() != nullptr, onnx::describe(tensor));
   }
   return form;
-}
-
-bool have_one_form(const NamedTensors::value_type& one, const NamedTensors::value_type& other) {
-  const auto traits = [](const auto& entry) {
-    const auto& [name, tensor] = entry;
-    return std::tuple(std::string_view(name), tensor.dtype(), tensor.memory(),
-                      tensor.data() != nullptr);
-  };
-  return traits(one) == traits(other) && one.second.shape() == other.second.shape();
 }
 
 /// How many requests like this one a call may hold, by their inputs alone.
@@ -105,6 +97,15 @@ void run_merged(std::span<const NamedTensors> feeds, std::span<const size_t> mem
 
 }  // namespace
 
+bool have_one_form(const NamedTensors& one, const NamedTensors& other) {
+  const auto traits = [](const NamedTensors::value_type& entry) {
+    const auto& [name, tensor] = entry;
+    return std::make_tuple(std::cref(name), tensor.dtype(), tensor.memory(),
+                           tensor.data() != nullptr, std::cref(tensor.shape()));
+  };
+  return std::ranges::equal(one, other, {}, traits, traits);
+}
+
 size_t Batcher::most_to_merge(const NamedTensors& single, size_t count) {
   count = std::min(count, capacity_for(single));
   if (plan_.entropy != onnx::kNoSlot || count < 2) return 1;
@@ -130,7 +131,7 @@ std::vector<NamedTensors> Batcher::run_many(std::span<const NamedTensors> feeds,
   std::map<std::string, std::vector<size_t>> alike;
   std::vector<size_t>* group = nullptr;
   for (size_t index = 0; index < feeds.size(); ++index) {
-    if (index == 0 || !std::ranges::equal(feeds[index], feeds[index - 1], have_one_form)) {
+    if (index == 0 || !have_one_form(feeds[index], feeds[index - 1])) {
       group = &alike[form_of(feeds[index])];
     }
     group->push_back(index);

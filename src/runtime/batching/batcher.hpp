@@ -13,6 +13,9 @@
 
 namespace hotloop::runtime {
 
+/// Whether two feeds have the same names in the same order, with equal types and shapes.
+bool have_one_form(const NamedTensors& one, const NamedTensors& other);
+
 class Batcher {
  public:
   using Run = std::function<NamedTensors(const NamedTensors&)>;

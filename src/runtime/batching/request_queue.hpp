@@ -26,9 +26,19 @@ class RequestQueue {
 
   /// Returns once no request is left. `answer` gives each of a span its result, or none and throws.
   void serve(const auto& answer) {
-    for (std::vector<Request> batch; !(batch = take()).empty();) {
-      std::erase_if(batch, [](Request& request) { return !request.start(); });
-      if (!batch.empty()) answer_or_halve(batch, answer);
+    serve(answer, [](std::span<Request> requests) { return requests.size(); });
+  }
+
+  /// The same, where `next_batch` moves the requests to answer first to the front of a span, and
+  /// returns their count.
+  void serve(const auto& answer, const auto& next_batch) {
+    for (std::vector<Request> taken; !(taken = take()).empty();) {
+      std::erase_if(taken, [](Request& request) { return !request.start(); });
+      for (std::span<Request> left = taken; !left.empty();) {
+        const size_t count = next_batch(left);
+        answer_or_halve(left.first(count), answer);
+        left = left.subspan(count);
+      }
     }
   }
 
