@@ -92,6 +92,7 @@ def requests_a_second(feed: Feed, port: int, clients: int) -> float:
     with tempfile.NamedTemporaryFile("r", suffix=".csv") as report:
         line = ["perf_analyzer", "-m", "model", "-u", f"127.0.0.1:{port}", "-f", report.name]
         line += ["--concurrency-range", str(clients), "--input-data", "zero", "-p", "1000"]
+        line += ["--stability-percentage", "50"]
         for name, array in feed.items():
             line += ["--shape", f"{name}:{','.join(map(str, array.shape))}"]
         subprocess.run(line, check=True, stdout=subprocess.DEVNULL)

@@ -74,7 +74,8 @@ def serving(*words, device="cpu", **environment):
     try:
         said = ""
         while "listening on" not in said:
-            assert (latest := process.stderr.readline()), said
+            latest = process.stderr.readline()
+            assert latest, said
             said += latest
         yield Server(process, int(said.rsplit(":", 1)[1]), said)
         process.terminate()

@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "base/fail.hpp"
+#include "cpu/threads.hpp"
 
 namespace hotloop::cli::serving {
 namespace {
@@ -252,7 +253,7 @@ class HttpServer::Listener {
     signals_.async_wait([this](ErrorCode /*cancelled*/, int /*signal*/) { drain(); });
     accept();
     // Some are left for small requests while others parse large ones.
-    const unsigned count = std::clamp(std::thread::hardware_concurrency() / 2, 4U, 8U);
+    const size_t count = std::clamp<size_t>(cpu::usable_cores() / 2, 4, 8);
     while (threads_.size() < count) threads_.emplace_back([this] { run(); });
   }
 

@@ -51,9 +51,8 @@ void ServedModel::work(const std::stop_token& stop) {
 /// Only requests that share one call wait for each other's results.
 size_t ServedModel::next_batch(std::span<Job> jobs) {
   const NamedTensors& first = jobs[0].feed;
-  const auto others = std::ranges::stable_partition(
-      jobs.subspan(1), [&](const Job& job) { return runtime::have_one_form(job.feed, first); });
-  size_t count = jobs.size() - others.size();
+  const auto is_alike = [&](const Job& job) { return runtime::have_one_form(job.feed, first); };
+  size_t count = std::stable_partition(jobs.begin() + 1, jobs.end(), is_alike) - jobs.begin();
   while (count > 1 && !session.can_batch(first, count)) count /= 2;
   const std::lock_guard lock(mutex_);
   metrics_.waiting -= static_cast<int64_t>(count);

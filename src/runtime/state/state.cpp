@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <ranges>
 
 #include "base/fail.hpp"
 #include "base/printable.hpp"
@@ -220,7 +219,9 @@ class State::Core {
       return kept_[i].cache && (values[i] || (kept_[i].value.used && capacity > capacity_));
     };
     std::vector<Tensor> memories(kept_.size());
-    if (std::ranges::any_of(std::views::iota(size_t{0}, kept_.size()), needs_copy)) {
+    bool copies_any = false;
+    for (size_t i = 0; i < kept_.size(); ++i) copies_any = copies_any || needs_copy(i);
+    if (copies_any) {
       session_.guarded([&] {
         std::vector<StridedCopy> copies;
         for (size_t i = 0; i < kept_.size(); ++i) {
