@@ -61,6 +61,15 @@ class DecodeAttention {
   struct Part {
     Pack<float, 4> sums;
     Pack<float, 4> norm;  ///< The highest score and the total weight, and then two unused.
+
+    void merge(const Part& other) {
+      const float highest = greater(norm.lane[0], other.norm.lane[0]);
+      const float own = decay(norm.lane[0], highest);
+      const float theirs = decay(other.norm.lane[0], highest);
+      for (int at = 0; at < 4; ++at)
+        sums.lane[at] = sums.lane[at] * own + other.sums.lane[at] * theirs;
+      norm = {{highest, norm.lane[1] * own + other.norm.lane[1] * theirs, 0, 0}};
+    }
   };
 
   struct Shared {
@@ -77,27 +86,6 @@ class DecodeAttention {
     Barrier delivered;
 #endif
   };
-
-  /// One part for the keys of the first `count` of `kMost`.
-  template <int kMost, class PartAt>
-  static Part merged(int count, PartAt part_at) {
-    Part parts[kMost];
-    float highest = minus_infinity();
-#pragma unroll
-    for (int index = 0; index < kMost; ++index) {
-      parts[index] = part_at(lesser(index, count - 1));
-      highest = greater(highest, parts[index].norm.lane[0]);
-    }
-    Part all = {{}, {{highest, 0, 0, 0}}};
-#pragma unroll
-    for (int index = 0; index < kMost; ++index) {
-      if (index >= count) continue;
-      const float share = decay(parts[index].norm.lane[0], highest);
-      for (int at = 0; at < 4; ++at) all.sums.lane[at] += parts[index].sums.lane[at] * share;
-      all.norm.lane[1] += parts[index].norm.lane[1] * share;
-    }
-    return all;
-  }
 
   static int splits() { return static_cast<int>(gridDim.x); }
   static int rank() { return static_cast<int>(blockIdx.x); }
@@ -185,10 +173,14 @@ class DecodeAttention {
 
   /// Part `number` counts through the quads of each query in turn.
   Part block_part(int number) const {
-    return merged<kWarps>(kWarps, [&](int index) {
+    const auto of_warp = [&](int index) {
       const float* row = shared_.results[index][number / kQuads];
       return Part{load_pack<4>(row + number % kQuads * 4), load_pack<4>(row + kWidth)};
-    });
+    };
+    Part part = of_warp(0);
+#pragma unroll
+    for (int index = 1; index < kWarps; ++index) part.merge(of_warp(index));
+    return part;
   }
 
   void store(int number, Part part) const {
@@ -221,8 +213,10 @@ class DecodeAttention {
     }
     await(&shared_.delivered, 0);
     for (int slot = static_cast<int>(threadIdx.x); slot < own_parts(); slot += kThreads) {
-      const auto from = [&](int sender) { return shared_.inbox[slot * splits() + sender]; };
-      store(slot * splits() + rank(), merged<kMostSplits>(splits(), from));
+      Part part = shared_.inbox[slot * splits()];
+      for (int sender = 1; sender < splits(); ++sender)
+        part.merge(shared_.inbox[slot * splits() + sender]);
+      store(slot * splits() + rank(), part);
     }
   }
 #endif

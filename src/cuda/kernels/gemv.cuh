@@ -128,8 +128,7 @@ class Gemv {
   /// The elements of a row that meet a run of the weights. Past the depth they are zeros.
   Pack<T, kRun> run_of(const T* rows, int row, int piece, int run) const {
     if (!kIsWhole && piece >= kPieces) return {};
-    // Shared memory is the bound for packed weights, so the lanes of absent rows read none.
-    if (!Problem::kPlainly && row >= problem_.rows()) return {};
+
     const Index line = lesser<Index>(row, problem_.rows() - 1);
     return load_pack<kRun>(rows + line * row_stride() + piece * Piece::kWeights + run * kRun);
   }
