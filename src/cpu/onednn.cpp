@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "cpu/avx2_conv.hpp"
+#include "cpu/direct_conv.hpp"
 #include "cpu/threads.hpp"
 
 namespace hotloop::cpu {
@@ -98,9 +98,9 @@ void multiply(const ByteProduct& product) {
 
 struct Convolution::State {
   State(const ConvShape& shape, int threads) : shape(shape), threads(threads) {
-    if (suits_avx2_conv(shape)) {
-      weights = unattached(
-          floats({shape.filters, shape.channels, shape.taps[0], shape.taps[1]}, Tag::Ohwi16o));
+    if (suits_direct_conv(shape)) {
+      weights = unattached(floats({shape.filters, shape.channels, shape.taps[0], shape.taps[1]},
+                                  direct_conv_panel() == 16 ? Tag::Ohwi16o : Tag::Ohwi32o));
       return;
     }
     const auto description = describe(shape);
@@ -127,7 +127,7 @@ struct Convolution::State {
   memory result;
   memory scratch = unattached({});
   dnnl::stream stream{engine()};
-  dnnl::primitive convolution;  ///< Empty if avx2_conv does the work.
+  dnnl::primitive convolution;  ///< Empty if direct_conv does the work.
   dnnl::primitive reorder;
 };
 
@@ -159,7 +159,7 @@ void Convolution::run(float* result, const float* image, const void* packed, con
                       void* scratch) {
   State& state = *state_;
   if (!state.convolution) {
-    avx2_conv(state.shape, result, image, static_cast<const float*>(packed), bias, state.threads);
+    direct_conv(state.shape, result, image, static_cast<const float*>(packed), bias, state.threads);
     return;
   }
   state.execute(
