@@ -542,9 +542,14 @@ def test_a_bare_capsule(agree, options):
     agree(case)
 
 
-@each("given", {"no capsule": lambda: 3, "strided": lambda: rows().T.__dlpack__()})
-def test_a_bad_capsule(agree, given):
-    agree(lambda ort: ort.OrtValue.from_dlpack(given()), "raises")
+def test_a_capsule_with_strides(agree):
+    agree(lambda ort: ort.OrtValue.from_dlpack(rows().T.__dlpack__()), "raises")
+
+
+def test_what_is_no_capsule_is_refused():
+    """Some releases of ONNX Runtime crash on it."""
+    with pytest.raises(RuntimeError, match="capsule"):
+        hotloop.ort.OrtValue.from_dlpack(3)
 
 
 PRODUCT = "product (float[n, 3] x) => (float[n, 300] y) { y = MatMul (x, w) }"
