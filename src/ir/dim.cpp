@@ -223,13 +223,15 @@ int64_t Dim::hint() const {
 
 Dim Dim::substitute(const std::function<std::optional<Dim>(const Atom&)>& replacement) const {
   if (!sum_) return *this;
-  Dim total = constant_;
+  int64_t constant = constant_;
+  std::vector<Term> all;
   for (const Term& term : terms()) {
     Dim product = term.coefficient;
     for (const auto& factor : term.factors) product = product * substitute_in(*factor, replacement);
-    total = total + product;
+    constant = wrapping_add(constant, product.constant_);
+    all.insert(all.end(), product.terms().begin(), product.terms().end());
   }
-  return recombine(total);
+  return recombine({constant, std::move(all)});
 }
 
 Dim Dim::substitute(std::span<const Dim> axes, std::span<const Dim> gathered) const {

@@ -2,6 +2,7 @@
 
 #include "base/dump.hpp"
 #include "base/fail.hpp"
+#include "base/interrupt.hpp"
 #include "base/share_out.hpp"
 #include "cpu/threads.hpp"
 #include "cuda/jit/tensor_map.hpp"
@@ -60,6 +61,7 @@ void Jit::build_all(const std::map<Digest, const Source*>& sources) {
   std::mutex progress;
   std::exception_ptr failure;
   share_out(listed.size(), cpu::usable_cores(), [&](size_t next) {
+    allow_interrupt();
     try {
       auto function = build(*listed[next].second);
       const std::lock_guard lock(progress);

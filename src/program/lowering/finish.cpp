@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/interrupt.hpp"
 #include "ir/build.hpp"
 #include "ir/evaluate.hpp"
 #include "program/lowering/keep_floats.hpp"
@@ -154,6 +155,7 @@ class Finisher {
   std::vector<Step> finish(std::vector<LogicalStep>& logicals) {
     std::vector<Step> steps;
     for (auto logical = logicals.rbegin(); logical != logicals.rend(); ++logical) {
+      allow_interrupt();
       Step& step = logical->step;
       if (auto* loop = std::get_if<LoopStep>(&step.work)) {
         keep_states(logical->body);

@@ -197,9 +197,13 @@ bool merge_beside(LogicalStep& host, const LogicalKernel& guest,
     const std::optional<Dim> other = main_load(kernel, storages);
     return load && other && load->same(*other);
   };
-  const bool pays = guest.inner.empty()
-                        ? writes_state(kernel) && writes_state(guest)
-                        : count_of(guest.domain()).hint() <= kLittleWork || reads_alike();
+  const bool is_little = count_of(guest.domain()).hint() <= kLittleWork;
+  const bool fills_the_same = guest.stores[0].storage == kernel.stores[0].storage &&
+                              guest.stores[0].coverage == Coverage::Part &&
+                              kernel.stores[0].coverage == Coverage::Part;
+  const bool pays = guest.inner.empty() ? (writes_state(kernel) && writes_state(guest)) ||
+                                              (is_little && fills_the_same)
+                                        : is_little || reads_alike();
   if (!pays) return false;
   LogicalKernel merged = kernel;
   if (!append(merged, guest, axes_of(guest.domain()), nullptr, storages)) return false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interrupt.hpp"
 #include "ir/build.hpp"
 #include "program/lowering/merge.hpp"
 
@@ -130,6 +131,7 @@ void Scheduler::copy(const Value& x, BufferId storage) {
 
 // Only the last step that a kernel depends on can take it in: all its inputs are ready there.
 void Scheduler::add_kernel(LogicalKernel logical, const Value& cause) {
+  allow_interrupt();
   if (count_of(logical.outer).is(0)) return;
   List& list = lists_.back();
   std::optional<size_t> last;
