@@ -1,4 +1,4 @@
-"""Answers a question with SmolLM2, whose KV cache stays on the device. docs/state.md explains it."""
+"""Answers a question with SmolLM2, whose KV cache stays on the device. See docs/state.md."""
 
 import argparse
 from collections.abc import Iterator

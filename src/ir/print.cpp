@@ -79,4 +79,19 @@ std::string str(const Graph& graph) {
   return text + "return" + list(graph.outputs) + "\n";
 }
 
+std::string str(const SymbolTable& symbols) {
+  std::string text;
+  for (size_t id = 0; id < symbols.sources().size(); ++id) {
+    if (symbols.sources()[id].kind == SymbolSource::Kind::Iteration) continue;
+    text += fmt::format("s{} is {} in this call\n", id, symbols.hints()[id]);
+  }
+  for (const Guard& guard : symbols.guards()) {
+    const char* holds = guard.relation == Guard::Relation::Equal ? "==" : "<=";
+    const char* fails = guard.relation == Guard::Relation::Equal ? "!=" : ">";
+    text += fmt::format("{} {} {}\n", guard.left.str(), guard.answer ? holds : fails,
+                        guard.right.str());
+  }
+  return text;
+}
+
 }  // namespace hotloop::ir

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "ir/graph.hpp"
+#include "ir/symbols.hpp"
 
 namespace hotloop::ir {
 
@@ -11,5 +12,8 @@ namespace hotloop::ir {
 std::string str(const Primitive& primitive);
 
 std::string str(const Graph& graph);
+
+/// Each symbol's value in the call being compiled, and then the guards.
+std::string str(const SymbolTable& symbols);
 
 }  // namespace hotloop::ir

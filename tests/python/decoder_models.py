@@ -84,7 +84,7 @@ PRESENTS = [name.replace("past_key_values", "present") for name in PASTS]
 
 
 def decoder(spelling):
-    """Two layers. Takes `input_ids`, `attention_mask` and PASTS, and gives `logits` and PRESENTS."""
+    """Two layers. From `input_ids`, `attention_mask` and PASTS to `logits` and PRESENTS."""
     g, rng = Graph(), np.random.default_rng(0)
 
     def weights(rows, columns):

@@ -548,7 +548,7 @@ def test_a_capsule_with_strides(agree):
 
 def test_what_is_no_capsule_is_refused():
     """Some releases of ONNX Runtime crash on it."""
-    with pytest.raises(RuntimeError, match="capsule"):
+    with pytest.raises(TypeError, match="capsule"):
         hotloop.ort.OrtValue.from_dlpack(3)
 
 

@@ -152,7 +152,8 @@ def test_misuse_is_refused():
 
 
 RECURRENT = """
-    recurrent (float[batch, 3] x, float[batch, 3] memory) => (float[batch, 3] y, float[batch, 3] next) {
+    recurrent (float[batch, 3] x, float[batch, 3] memory)
+        => (float[batch, 3] y, float[batch, 3] next) {
         next = Add (x, memory)
         y = Mul (next, memory)
     }
@@ -208,14 +209,16 @@ MERGED = """
         => (float[batch, 1, 4] y, float[batch, total, 4] present_own,
             float[batch, frames_out, 4] present_heard) <int64[1] axes = {1}> {
         y, present_own, present_heard = If (use_cache_branch) <
-            then_branch = cached () => (float[batch, 1, 4] a, float[batch, t, 4] b, float[0, 1, 4] c) {
+            then_branch = cached ()
+                => (float[batch, 1, 4] a, float[batch, t, 4] b, float[0, 1, 4] c) {
                 b = Concat <axis = 1> (past_own, x)
                 c = Constant <value = float[0, 1, 4] {}> ()
                 own = ReduceSum (b, axes)
                 theirs = ReduceMean (past_heard, axes)
                 a = Mul (own, theirs)
             },
-            else_branch = first () => (float[batch, 1, 4] d, float[batch, t, 4] e, float[batch, f, 4] f) {
+            else_branch = first ()
+                => (float[batch, 1, 4] d, float[batch, t, 4] e, float[batch, f, 4] f) {
                 e = Identity (x)
                 f = Neg (heard)
                 d = ReduceSum (e, axes)

@@ -285,13 +285,14 @@ class Suppression {
     }
 
     const Value chosen = list.kept | (is_taken & spread(surely, before));
-    const Value has_room = less(ranks(list, counts_before(chosen)), limit());
+    const Value chosen_before = counts_before(chosen);
+    const Value has_room = less(ranks(list, chosen_before), limit());
     const Value pending = list.pending & ~chosen & has_room & (~is_taken | spread(maybe, before));
     const Value kept = chosen & has_room;
     const Value fresh = kept & ~list.kept;
     const Value next = sizes_for(group_counts(list, counts_before(pending)),
                                  largest_of(group_counts(list, counts_before(fresh))),
-                                 total_of(cast(kept, DType::Int64)));
+                                 total_of(minimum(group_counts(list, chosen_before), limit())));
     return {next, list.places, list.bounds, pending, kept, fresh};
   }
 

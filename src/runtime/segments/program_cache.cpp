@@ -2,8 +2,10 @@
 
 #include <set>
 
+#include "base/dump.hpp"
 #include "base/fail.hpp"
 #include "base/trace.hpp"
+#include "ir/print.hpp"
 #include "program/lower.hpp"
 
 namespace hotloop::runtime {
@@ -103,6 +105,7 @@ std::shared_ptr<const CompiledSegment> ProgramCache::compile(const Place& place,
         compiler_ ? compiler_(std::move(segment.graph))
                   : backend_.compile(lower(std::move(segment.graph), backend_.target()));
     ++counters_.compiles;
+    dump("guards.txt", [&] { return ir::str(*segment.symbols); });
   }
   segment.graph = {};
   return compiled;
