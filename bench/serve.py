@@ -1,6 +1,7 @@
 """Times `hotloop serve` on the loopback: one client beside a call in process, and many clients.
 
-Many clients need `perf_analyzer` on the PATH. The exit status is 1 if a reply is wrong.
+`hotloop` must be on the PATH, and for many clients `perf_analyzer` too. The exit status is 1 if a
+reply is wrong.
 """
 
 import argparse
@@ -35,7 +36,7 @@ ROUNDS = 7
 @contextlib.contextmanager
 def server(path: Path, feed: Feed) -> Iterator[int]:
     """The port of a server that has the model warm, under the name "model"."""
-    line = [str(Path(sys.executable).with_name("hotloop")), "serve", f"model={path}", "--port=0"]
+    line = ["hotloop", "serve", f"model={path}", "--port=0"]
     line += [f"--shape={name}={'x'.join(map(str, array.shape))}" for name, array in feed.items()]
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
         try:
