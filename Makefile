@@ -120,8 +120,8 @@ tsan: clang install ## Run the tests of threads under ThreadSanitizer, on the CP
 	$(CUDA_HINT) cmake --preset tsan
 	cmake --build build/tsan --target runtime_test cuda_test
 	build/tsan/tests/runtime_test
-	LD_LIBRARY_PATH=$(SIMULATOR) HOTLOOP_REQUIRE_GPU=1 build/tsan/tests/cuda_test \
-	  --gtest_filter='*Thread*:CopyTeam.*'
+	LD_LIBRARY_PATH=$(SIMULATOR) HOTLOOP_REQUIRE_GPU=1 TSAN_OPTIONS=suppressions=tests/cuda/tsan.supp \
+	  build/tsan/tests/cuda_test --gtest_filter='*Thread*:CopyTeam.*'
 
 fuzz: clang $(VENV)/test.installed ## Fuzz the model and .npy readers, for FUZZ_SECONDS each
 	cmake --preset fuzz

@@ -15,13 +15,14 @@ bool (*is_inside_the_fake)() = nullptr;
 
 }  // namespace
 
-void* operator new(size_t bytes) {
+// Weak, because ThreadSanitizer brings its own.
+[[gnu::weak]] void* operator new(size_t bytes) {
   if (is_inside_the_fake == nullptr || !is_inside_the_fake()) ++heap_allocations;
   if (void* block = std::malloc(bytes + 1)) return block;
   throw std::bad_alloc();
 }
-void operator delete(void* block) noexcept { std::free(block); }
-void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
+[[gnu::weak]] void operator delete(void* block) noexcept { std::free(block); }
+[[gnu::weak]] void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
 
 namespace hotloop::test {
 namespace {
