@@ -156,6 +156,13 @@ def test_a_large_body_is_refused_however_it_is_sent(saved):
             assert reply_on(connection)[0] == 413
 
 
+def test_megabytes_go_there_and_back(saved):
+    values = list(range(400_000))
+    with serving(saved()) as server:
+        assert data_in(server.ask(INFER, request(*values))) == [2 * x for x in values]
+        assert server.ask(INFER, json.dumps(request(*values))[:-1])[0] == 400
+
+
 def test_deep_json_is_refused(saved):
     with serving(saved(), "--max-json-depth", 5) as server:
         nested = request(1, 2)

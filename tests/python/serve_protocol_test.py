@@ -18,6 +18,12 @@ LABELS = """
         y = ai.onnx.ml.LabelEncoder <keys_int64s = [1, 2], values_strings = ["één", "two"]> (x)
     }
 """
+MIXED = """
+    mixed (uint8[n] counts, double[n] x) => (double[n] y) {
+        wide = Cast <to = 11> (counts)
+        y = Mul (wide, x)
+    }
+"""
 X = {"name": "x", "datatype": "FP32", "shape": [2, 3], "data": [1, 2, 3, 4, 5, 6]}
 SCALE = {"name": "scale", "datatype": "FP32", "shape": [3], "data": [1, 10, 100]}
 INFER = "/v2/models/affine/infer"
@@ -30,6 +36,7 @@ def server(tmp_path_factory, device):
     models = {name: single_node("Transpose", np.dtype(name)) for name in DTYPES}
     models["bfloat16"] = single_node("Transpose", np.dtype(ml_dtypes.bfloat16))
     models |= {"affine": parse(AFFINE), ODD_NAME: parse(AFFINE), "labels": parse(LABELS)}
+    models["mixed"] = parse(MIXED)
     for name, model in models.items():
         (folder / f"{name}.onnx").write_bytes(model)
     with serving(*folder.iterdir(), f"twin={folder}/affine.onnx", device=device) as running:
@@ -101,6 +108,13 @@ def test_binary_and_json_mix_in_one_request(client, model):
     assert result.as_numpy("total").tolist() == [321]
     assert (result.get_response()["id"], result.get_response()["model_name"]) == ('a"\n</b>', model)
     assert client.infer(model, inputs).as_numpy("total").tolist() == [321]
+
+
+@pytest.mark.parametrize("count", [3, 8])
+def test_binary_tensors_may_start_at_any_byte(client, count):
+    counts, x = np.arange(count, dtype=np.uint8), np.linspace(1, 2, count)
+    result = client.infer("mixed", [tensor("counts", counts), tensor("x", x)])
+    assert result.as_numpy("y").tolist() == (counts * x).tolist()
 
 
 def test_the_server_and_its_models_describe_themselves(client):

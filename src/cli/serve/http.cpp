@@ -4,15 +4,17 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/strand.hpp>
+#include <boost/asio/thread_pool.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http.hpp>
 #include <chrono>
 #include <csignal>
+#include <deque>
 #include <thread>
 
 #include "base/fail.hpp"
+#include "cli/serve/lingering.hpp"
 #include "cpu/threads.hpp"
 
 namespace hotloop::cli::serving {
@@ -22,36 +24,71 @@ namespace asio = boost::asio;
 namespace http = boost::beast::http;
 using asio::ip::tcp;
 using ErrorCode = boost::system::error_code;
-using Strand = asio::strand<asio::io_context::executor_type>;
-using Socket = asio::basic_stream_socket<tcp, Strand>;
+using Executor = asio::io_context::executor_type;
+using Socket = asio::basic_stream_socket<tcp, Executor>;
 
 constexpr uint32_t kMostHeaderBytes = 32 << 10;
 constexpr size_t kReadBytes = 64 << 10;  ///< The most that Beast reads at once.
+constexpr size_t kBulkyBytes = 1 << 20;  ///< More would hold up the other connections of a thread.
 constexpr double kIdleSeconds = 600;
 constexpr auto kAcceptPause = std::chrono::milliseconds(50);
 constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
 
-/// One client's requests, one after another. All of it runs on the socket's strand, and it lives as
-/// long as an operation of its own is pending.
+/// A thread that runs the handlers of its own connections, until it is released and they have
+/// ended.
+class EventLoop {
+ public:
+  explicit EventLoop(bool lingers) : thread_([this, lingers] { run(lingers); }) {}
+  ~EventLoop() { release(); }
+
+  Executor executor() { return context_.get_executor(); }
+  void release() { busy_.reset(); }
+
+  void wait() {
+    if (thread_.joinable()) thread_.join();
+  }
+
+ private:
+  void run(bool lingers) {
+    while (!context_.stopped()) {
+      try {
+        context_.run_one();
+        while (lingers && linger([this] { return context_.poll() != 0; })) {
+        }
+      } catch (const std::exception& error) {
+        fmt::print(stderr, "hotloop: a connection failed: {}\n", error.what());
+      }
+    }
+  }
+
+  asio::io_context context_{1};
+  asio::executor_work_guard<Executor> busy_{executor()};
+  std::jthread thread_;
+};
+
+/// One client's requests, one after another. All of it runs on the thread of the socket's loop, and
+/// it lives as long as an operation of its own is pending.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Socket socket, const HttpLimits& limits, Service& service)
+  Connection(Socket socket, const HttpSettings& settings, Service& service,
+             asio::thread_pool& helpers)
       : socket_(std::move(socket)),
         timer_(socket_.get_executor()),
-        limits_(limits),
-        service_(service) {
+        settings_(settings),
+        service_(service),
+        helpers_(helpers) {
     ErrorCode ignored;
-    socket_.set_option(tcp::no_delay(true), ignored);
+    std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
     buffer_.reserve(kReadBytes);
   }
 
   void start() {
-    on_strand([this] { await_request(); });
+    on_own_thread([this] { await_request(); });
   }
 
   /// Lets a request that has begun finish, and takes no other.
   void drain() {
-    on_strand([this] {
+    on_own_thread([this] {
       is_draining_ = true;
       ErrorCode ignored;
       if (phase_ == Phase::Idle && socket_.available(ignored) == 0) close();
@@ -63,9 +100,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
   enum class Phase : uint8_t { Idle, Reading, Answering, Writing, Discarding };
   using Step = void (Connection::*)();
 
-  void on_strand(std::function<void()> work) {
+  void on_own_thread(std::function<void()> work) {
     asio::post(socket_.get_executor(),
                [self = shared_from_this(), work = std::move(work)] { self->attempt(work); });
+  }
+
+  /// Has work on so many bytes done, which must not touch this connection's members.
+  void work_on(size_t bytes, std::function<void()> work) {
+    if (bytes <= kBulkyBytes) return on_own_thread(std::move(work));
+    asio::post(helpers_, [self = shared_from_this(), work = std::move(work)] {
+      try {
+        work();
+      } catch (const std::exception&) {
+        self->on_own_thread([error = std::current_exception()] { std::rethrow_exception(error); });
+      }
+    });
   }
 
   /// A failure, such as a lack of memory, ends this connection and no other.
@@ -100,12 +149,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (phase_ == Phase::Answering) return enter(Phase::Answering, kIdleSeconds);
     if (phase_ != Phase::Reading) return close();
     ErrorCode ignored;
-    socket_.shutdown(tcp::socket::shutdown_receive, ignored);  // The read fails, and is refused.
+    // The read then fails, and is refused.
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_receive, ignored);
   }
 
   void close() {
     ErrorCode ignored;
-    socket_.close(ignored);
+    std::ignore = socket_.close(ignored);
     timer_.cancel();
   }
 
@@ -115,7 +165,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       return refuse(
           HttpStatus::RequestTimeout,
           fmt::format("the request took over {} s to arrive; --request-timeout sets that limit",
-                      limits_.seconds));
+                      settings_.seconds));
     }
     if (error == http::error::body_limit) return refuse_large_body();
     if (error == http::error::header_limit) {
@@ -129,7 +179,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void refuse_large_body() {
     refuse(
         HttpStatus::PayloadTooLarge,
-        fmt::format("the body is over {} bytes; --max-body sets that limit", limits_.body_bytes));
+        fmt::format("the body is over {} bytes; --max-body sets that limit", settings_.body_bytes));
   }
 
   void refuse(HttpStatus status, std::string_view reason) {
@@ -148,10 +198,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void read_head() {
-    enter(Phase::Reading, limits_.seconds);
+    enter(Phase::Reading, settings_.seconds);
     parser_.emplace();
     parser_->header_limit(kMostHeaderBytes);
-    parser_->body_limit(limits_.body_bytes);
+    parser_->body_limit(settings_.body_bytes);
     http::async_read_header(socket_, buffer_, *parser_, then(&Connection::screen));
   }
 
@@ -160,8 +210,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     request_ = {std::string(head.method_string()), std::string(head.target()), {}};
     for (const auto& field : head)
       request_.headers.emplace_back(field.name_string(), field.value());
-    if (parser_->content_length().value_or(0) > limits_.body_bytes) return refuse_large_body();
+    if (parser_->content_length().value_or(0) > settings_.body_bytes) return refuse_large_body();
     if (std::optional<Reply> refusal = service_.screen(request_)) return send(std::move(*refusal));
+    padding_ = -service_.start_of_numbers(request_) % alignof(std::max_align_t);
+    parser_->get().body().resize(padding_);  // The parser appends.
+    parser_->get().body().reserve(padding_ + parser_->content_length().value_or(0));
     if (parser_->is_done()) return answer();
     if (!boost::beast::iequals(head[http::field::expect], "100-continue")) return read_body();
     asio::async_write(socket_, asio::buffer(kContinue), then(&Connection::read_body));
@@ -171,14 +224,22 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void answer() {
     enter(Phase::Answering, kIdleSeconds);
-    request_.body = std::move(parser_->get().body());
-    service_.answer(std::exchange(request_, {}), [self = shared_from_this()](MakeReply make) {
-      self->on_strand([self, make = std::move(make)] { self->send(make()); });
+    request_.storage = std::make_shared<std::string>(std::move(parser_->get().body()));
+    request_.body = std::string_view(*request_.storage).substr(padding_);
+    const size_t bytes = request_.body.size();
+    work_on(bytes, [this, request = std::exchange(request_, {})] {
+      service_.answer(request, std::bind_front(&Connection::respond, shared_from_this()));
+    });
+  }
+
+  void respond(MakeReply make, size_t bytes) {
+    work_on(bytes, [this, make = std::move(make)] {
+      on_own_thread([this, reply = make()]() mutable { send(std::move(reply)); });
     });
   }
 
   void send(Reply reply) {
-    enter(Phase::Writing, limits_.seconds);
+    enter(Phase::Writing, settings_.seconds);
     const auto& request = parser_->get();
     response_.emplace();
     response_->result(static_cast<unsigned>(reply.status));
@@ -200,8 +261,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (carries_on) return await_request();
     if (was_whole || is_draining_) return close();
     ErrorCode ignored;
-    socket_.shutdown(tcp::socket::shutdown_send, ignored);
-    enter(Phase::Discarding, limits_.seconds);
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    enter(Phase::Discarding, settings_.seconds);
     buffer_.clear();
     discard();
   }
@@ -213,13 +274,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Socket socket_;
   asio::steady_timer timer_;
-  HttpLimits limits_;
+  HttpSettings settings_;
   Service& service_;
+  asio::thread_pool& helpers_;
   Phase phase_ = Phase::Idle;
   bool is_draining_ = false;
   boost::beast::flat_buffer buffer_;
   std::optional<http::request_parser<http::string_body>> parser_;
   Request request_;
+  size_t padding_ = 0;  ///< Before the body.
   std::optional<http::response<http::string_body>> response_;
 };
 
@@ -232,53 +295,40 @@ std::string_view Request::header(std::string_view name) const {
   return {};
 }
 
+/// Accepts connections on the first loop, and deals them out to all the loops in turn.
 class HttpServer::Listener {
  public:
-  Listener(const std::string& host, uint16_t port, const HttpLimits& limits, Service& service)
-      : limits_(limits), service_(service) {
-    try {
-      const tcp::endpoint wanted =
-          *tcp::resolver(context_).resolve(host, std::to_string(port)).begin();
-      acceptor_ = tcp::acceptor(strand_, wanted);
-    } catch (const boost::system::system_error& error) {
-      fail<InputError>("cannot listen on {}, port {}: {}; choose others with --host and --port",
-                       host, port, error.code().message());
-    }
+  Listener(const HttpSettings& settings, Service& service)
+      : settings_(settings), service_(service) {
+    while (loops_.size() < thread_count()) loops_.emplace_back(settings.lingers);
+  }
+
+  ~Listener() {
+    asio::post(home_, [this] { drain(); });
+    wait();
+  }
+
+  tcp::endpoint listen(const std::string& host, uint16_t port) {
+    const tcp::endpoint wanted = *tcp::resolver(home_).resolve(host, std::to_string(port)).begin();
+    acceptor_ = tcp::acceptor(home_, wanted);
     const tcp::endpoint bound = acceptor_.local_endpoint();
-    const std::string address = bound.address().to_string();
-    url = fmt::format("http://{}:{}", bound.address().is_v6() ? "[" + address + "]" : address,
-                      bound.port());
-    is_on_loopback = bound.address().is_loopback();
-
-    signals_.async_wait([this](ErrorCode /*cancelled*/, int /*signal*/) { drain(); });
-    accept();
-    // Some are left for small requests while others parse large ones.
-    const size_t count = std::clamp<size_t>(cpu::usable_cores() / 2, 4, 8);
-    while (threads_.size() < count) threads_.emplace_back([this] { run(); });
+    asio::post(home_, [this] {
+      signals_.async_wait([this](ErrorCode /*cancelled*/, int /*signal*/) { drain(); });
+      accept();
+    });
+    return bound;
   }
 
-  void stop() {
-    asio::post(strand_, [this] { signals_.cancel(); });
+  void wait() {
+    for (EventLoop& loop : loops_) loop.wait();
   }
-
-  void wait() { threads_.clear(); }
-
-  std::string url;
-  bool is_on_loopback = false;
 
  private:
-  void run() {
-    while (!context_.stopped()) {
-      try {
-        context_.run();
-      } catch (const std::exception& error) {
-        fmt::print(stderr, "hotloop: a connection failed: {}\n", error.what());
-      }
-    }
-  }
+  static size_t thread_count() { return std::clamp<size_t>(cpu::usable_cores() / 2, 2, 8); }
 
   void accept() {
-    acceptor_.async_accept(asio::make_strand(context_), [this](ErrorCode error, Socket socket) {
+    const Executor next = loops_[accepted_++ % loops_.size()].executor();
+    acceptor_.async_accept(next, [this](ErrorCode error, Socket socket) {
       if (!acceptor_.is_open()) return;
       if (error) {  // Most likely there is no file descriptor left, until a connection ends.
         pause_.expires_after(kAcceptPause);
@@ -286,7 +336,8 @@ class HttpServer::Listener {
       }
       accept();
       std::erase_if(connections_, [](const auto& connection) { return connection.expired(); });
-      const auto connection = std::make_shared<Connection>(std::move(socket), limits_, service_);
+      const auto connection =
+          std::make_shared<Connection>(std::move(socket), settings_, service_, helpers_);
       connections_.push_back(connection);
       connection->start();
     });
@@ -294,30 +345,42 @@ class HttpServer::Listener {
 
   void drain() {
     acceptor_.close();
-    for (const auto& known : connections_) {
+    signals_.cancel();
+    for (const auto& known : std::exchange(connections_, {})) {
       if (const auto connection = known.lock()) connection->drain();
     }
+    for (EventLoop& loop : loops_) loop.release();
   }
 
-  HttpLimits limits_;
+  HttpSettings settings_;
   Service& service_;
-  asio::io_context context_;
-  Strand strand_ = asio::make_strand(context_);
-  tcp::acceptor acceptor_{strand_};
-  asio::signal_set signals_{strand_, SIGTERM};
-  asio::steady_timer pause_{strand_};
+  std::deque<EventLoop> loops_;
+  Executor home_ = loops_.emplace_back(settings_.lingers).executor();
+  asio::thread_pool helpers_{thread_count()};
+  tcp::acceptor acceptor_{home_};
+  asio::signal_set signals_{home_, SIGTERM};
+  asio::steady_timer pause_{home_};
   std::vector<std::weak_ptr<Connection>> connections_;
-  std::vector<std::jthread> threads_;
+  size_t accepted_ = 0;
 };
 
-HttpServer::HttpServer(const std::string& host, uint16_t port, const HttpLimits& limits,
+HttpServer::HttpServer(const std::string& host, uint16_t port, const HttpSettings& settings,
                        Service& service)
-    : listener_(std::make_unique<Listener>(host, port, limits, service)) {}
+    : listener_(std::make_unique<Listener>(settings, service)) {
+  try {
+    const tcp::endpoint bound = listener_->listen(host, port);
+    const std::string address = bound.address().to_string();
+    url_ = fmt::format("http://{}:{}", bound.address().is_v6() ? "[" + address + "]" : address,
+                       bound.port());
+    is_on_loopback_ = bound.address().is_loopback();
+  } catch (const boost::system::system_error& error) {
+    fail<InputError>("cannot listen on {}, port {}: {}; choose others with --host and --port", host,
+                     port, error.code().message());
+  }
+}
 
-HttpServer::~HttpServer() { listener_->stop(); }
+HttpServer::~HttpServer() = default;
 
-const std::string& HttpServer::url() const { return listener_->url; }
-bool HttpServer::is_on_loopback() const { return listener_->is_on_loopback; }
 void HttpServer::wait() { listener_->wait(); }
 
 }  // namespace hotloop::cli::serving

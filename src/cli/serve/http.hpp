@@ -33,7 +33,8 @@ struct Request {
   std::string method;
   std::string target;
   Headers headers;
-  std::string body = {};
+  std::string_view body = {};
+  std::shared_ptr<std::string> storage = {};  ///< Holds the body.
 
   /// The first header of that name, in any case. Empty if there is none.
   std::string_view header(std::string_view name) const;
@@ -50,8 +51,9 @@ struct Reply {
 /// on text.
 using MakeReply = std::function<Reply()>;
 
-/// Sends the reply to a request. Call it once, from any thread.
-using Respond = std::function<void(MakeReply)>;
+/// Sends the reply to a request, which will be made from about so many bytes of data. Call it once,
+/// from any thread.
+using Respond = std::function<void(MakeReply, size_t bytes)>;
 
 /// What a server asks of its owner, from several threads at once.
 class Service {
@@ -60,29 +62,35 @@ class Service {
 
   /// Sees a request before its body is read, and may turn it away.
   virtual std::optional<Reply> screen(const Request& head) = 0;
+
+  /// The place in the body that the server should align as it would any number.
+  virtual size_t start_of_numbers(const Request& head) = 0;
+
   virtual void answer(const Request& request, const Respond& respond) = 0;
 
   /// The reply to a request that the server itself refuses.
   virtual Reply refusal(HttpStatus status, std::string_view reason) = 0;
 };
 
-struct HttpLimits {
-  size_t body_bytes;
-  double seconds;  ///< For a request to arrive once it has begun, and for a reply to be taken.
+struct HttpSettings {
+  size_t body_bytes;  ///< The most that a request may have.
+  double seconds;     ///< For a request to arrive once it has begun, and for a reply to be taken.
+  bool lingers;       ///< See lingering.hpp. It would take cores from a model on the CPU.
 };
 
 class HttpServer {
  public:
   /// Starts to listen and to answer, on threads of its own. Port 0 takes any free one.
-  HttpServer(const std::string& host, uint16_t port, const HttpLimits& limits, Service& service);
+  HttpServer(const std::string& host, uint16_t port, const HttpSettings& settings,
+             Service& service);
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
 
   /// Stops as SIGTERM does, and waits.
   ~HttpServer();
 
-  const std::string& url() const;
-  bool is_on_loopback() const;
+  const std::string& url() const { return url_; }
+  bool is_on_loopback() const { return is_on_loopback_; }
 
   /// Returns once SIGTERM has come, and every request that had begun has its reply.
   void wait();
@@ -90,6 +98,8 @@ class HttpServer {
  private:
   class Listener;
   std::unique_ptr<Listener> listener_;
+  std::string url_;
+  bool is_on_loopback_ = false;
 };
 
 }  // namespace hotloop::cli::serving

@@ -101,8 +101,10 @@ std::vector<int64_t> read_shape(const ClientJson& input) {
   return sizes.get<std::vector<int64_t>>();
 }
 
-/// Takes the elements from the front of `binary`, if that is where they are.
-Tensor read_tensor(const ClientJson& input, std::string_view& binary) {
+/// Takes the elements from the front of `binary`, if that is where they are. If they are
+/// aligned they stay there, in `storage`.
+Tensor read_tensor(const ClientJson& input, std::string_view& binary,
+                   const std::shared_ptr<void>& storage) {
   refuse_other_extensions(input);
   const DType dtype = read_datatype(input);
   const std::vector<int64_t> shape = read_shape(input);
@@ -121,17 +123,22 @@ Tensor read_tensor(const ClientJson& input, std::string_view& binary) {
     fail<InputError>("it takes {} bytes, and the body has {} left after the {} of JSON", bytes,
                      binary.size(), kJsonLength);
   }
+  const char* first = std::exchange(binary, binary.substr(bytes)).data();
+  if (reinterpret_cast<uintptr_t>(first) % size_of(dtype) == 0) {
+    return {dtype, shape, {storage, const_cast<char*>(first)}};
+  }
   Tensor tensor = Tensor::empty(dtype, shape);
-  binary.remove_prefix(binary.copy(static_cast<char*>(tensor.data()), bytes));
+  std::copy_n(first, bytes, static_cast<char*>(tensor.data()));
   return tensor;
 }
 
-NamedTensors read_feed(const ClientJson& message, std::string_view binary) {
+NamedTensors read_feed(const ClientJson& message, std::string_view binary,
+                       const std::shared_ptr<void>& storage) {
   NamedTensors feed;
   for (const ClientJson& input : field(message, "inputs", Kind::array)) {
     const auto name = field(input, "name", Kind::string).get<std::string>();
     try {
-      feed.emplace_back(name, read_tensor(input, binary));
+      feed.emplace_back(name, read_tensor(input, binary, storage));
     } catch (const InputError& error) {
       fail<InputError>("input {}: {}", in_quotes(name), error.what());
     }
@@ -237,19 +244,24 @@ Json model_config(std::string_view name, const Session& session) {
           {"output", described(session.outputs())}};
 }
 
+std::optional<size_t> stated_json_bytes(const Request& head) {
+  const auto sizes = parse_sizes(head.header(kJsonLength), ',');
+  if (!sizes || sizes->size() != 1) return std::nullopt;
+  return sizes->front();
+}
+
 Inference read_inference(const Request& request, const Session& session, int deepest_json) {
   const std::string_view body = request.body;
-  size_t json_bytes = body.size();
-  if (const std::string_view stated = request.header(kJsonLength); !stated.empty()) {
-    const auto sizes = parse_sizes(stated, ',');
-    if (!sizes || sizes->size() != 1 || std::cmp_greater(sizes->front(), body.size())) {
-      fail<InputError>("{} must be a count of bytes, and at most the body's {}", kJsonLength,
-                       body.size());
-    }
-    json_bytes = sizes->front();
+  const size_t json_bytes = request.header(kJsonLength).empty()
+                                ? body.size()
+                                : stated_json_bytes(request).value_or(SIZE_MAX);
+  if (json_bytes > body.size()) {
+    fail<InputError>("{} must be a count of bytes, and at most the body's {}", kJsonLength,
+                     body.size());
   }
   const ClientJson message = parse_json(body.substr(0, json_bytes), deepest_json);
-  return {read_feed(message, body.substr(json_bytes)), read_form(message, session.outputs())};
+  return {read_feed(message, body.substr(json_bytes), request.storage),
+          read_form(message, session.outputs())};
 }
 
 Reply inference_reply(std::string_view name, const Session& session, const ReplyForm& form,

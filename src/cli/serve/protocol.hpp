@@ -38,6 +38,9 @@ Json model_metadata(std::string_view name, const Session& session);
 /// As Triton gives it.
 Json model_config(std::string_view name, const Session& session);
 
+/// How much of the body is JSON, if a header gives that as a count. Binary tensors follow it.
+std::optional<size_t> stated_json_bytes(const Request& head);
+
 /// Raises an InputError if the request breaks the protocol. The session checks the feed itself.
 Inference read_inference(const Request& request, const Session& session, int deepest_json);
 

@@ -44,6 +44,10 @@ bool is_secret(std::string_view guess, std::string_view secret) {
 
 Reply json_reply(const Json& json) { return {.body = json_text(json)}; }
 
+void respond_with(const Respond& respond, const Reply& reply) {
+  respond([reply] { return reply; }, reply.body.size());
+}
+
 }  // namespace
 
 Routes::Target Routes::target_of(const Request& request) {
@@ -104,10 +108,12 @@ std::optional<Reply> Routes::screen(const Request& head) {
   return std::nullopt;
 }
 
+size_t Routes::start_of_numbers(const Request& head) { return stated_json_bytes(head).value_or(0); }
+
 void Routes::answer(const Request& request, const Respond& respond) {
   const Target target = target_of(request);
   if (target.route == Route::Infer) return infer(*models_.find(target.model), request, respond);
-  respond([reply = look_up(target)] { return reply; });
+  respond_with(respond, look_up(target));
 }
 
 Reply Routes::refusal(HttpStatus status, std::string_view reason) {
@@ -154,15 +160,16 @@ Reply Routes::metrics() {
 void Routes::infer(Models::value_type& model, const Request& request, const Respond& respond) {
   ServedModel& served = model.second;
   served.count_request();
-  const auto fail = [this, &served, respond] {
-    respond([reply = failure(served)] { return reply; });
-  };
+  const auto fail = [this, &served, respond] { respond_with(respond, failure(served)); };
   try {
     Inference inference = read_inference(request, served.session, deepest_json_);
     const auto succeed = [&model, respond, form = std::move(inference.form)](NamedTensors results) {
-      respond([&model, form, results = std::move(results)] {
+      size_t bytes = 0;
+      for (const auto& [name, result] : results) bytes += result.bytes();
+      const auto make = [&model, form, results = std::move(results)] {
         return inference_reply(model.first, model.second.session, form, results);
-      });
+      };
+      respond(make, bytes);
     };
     if (served.submit({std::move(inference.feed), succeed, fail})) return;
   } catch (const std::exception&) {
@@ -172,7 +179,7 @@ void Routes::infer(Models::value_type& model, const Request& request, const Resp
   Reply busy = refusal(HttpStatus::Unavailable,
                        "the model's queue is full; try again, or raise --max-queue");
   busy.headers.emplace_back("Retry-After", "1");
-  respond([busy] { return busy; });
+  respond_with(respond, busy);
 }
 
 Reply Routes::failure(ServedModel& model) {

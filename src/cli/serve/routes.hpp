@@ -21,6 +21,7 @@ class Routes final : public Service {
       : models_(models), token_(std::move(token)), deepest_json_(deepest_json) {}
 
   std::optional<Reply> screen(const Request& head) override;
+  size_t start_of_numbers(const Request& head) override;
   void answer(const Request& request, const Respond& respond) override;
   Reply refusal(HttpStatus status, std::string_view reason) override;
 

@@ -85,8 +85,11 @@ void serve(const Arguments& arguments) {
                      kTokenVariable);
   }
   serving::Routes routes(models, token, settings.deepest_json);
+  const bool is_all_on_gpus = std::ranges::none_of(
+      models, [](const auto& entry) { return entry.second.session.device() == "cpu"; });
   serving::HttpServer server(settings.host, settings.port,
-                             {settings.body_bytes, settings.request_seconds}, routes);
+                             {settings.body_bytes, settings.request_seconds, is_all_on_gpus},
+                             routes);
   if (token.empty() && !server.is_on_loopback()) {
     fmt::print(stderr, "hotloop: warning: anyone who can reach {} can run the models; set {}\n",
                server.url(), kTokenVariable);

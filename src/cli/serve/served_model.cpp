@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cli/serve/lingering.hpp"
 #include "runtime/batching/batcher.hpp"
 
 namespace hotloop::cli::serving {
@@ -39,12 +40,15 @@ ModelMetrics ServedModel::metrics() const {
 }
 
 void ServedModel::work(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (wake_.wait(lock, stop, [this] { return std::exchange(has_work_, false); })) {
-    lock.unlock();
+  const bool lingers = session.device() != "cpu";
+  const auto takes_work = [this] { return has_work_ && has_work_.exchange(false); };
+  const auto sleep = [&] {
+    std::unique_lock lock(mutex_);
+    return wake_.wait(lock, stop, takes_work);
+  };
+  while ((lingers && linger(takes_work)) || sleep()) {
     queue_.serve([this](std::span<Job> batch) { run(batch); },
                  [this](std::span<Job> jobs) { return next_batch(jobs); });
-    lock.lock();
   }
 }
 

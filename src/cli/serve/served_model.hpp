@@ -47,7 +47,7 @@ class ServedModel {
   runtime::RequestQueue<Job> queue_;
   mutable std::mutex mutex_;
   std::condition_variable_any wake_;
-  bool has_work_ = false;
+  std::atomic<bool> has_work_ = false;
   ModelMetrics metrics_;
   std::jthread worker_;
 };
