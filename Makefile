@@ -69,9 +69,10 @@ test-libraries: install $(VENV)/test.installed $(VENV)/library-needs.installed $
 test-pytorch-libraries: wheel | $(PYTORCH) ## The same for Optimum, genai and sentence-transformers
 	$(PYTORCH)/bin/pip install --quiet $$($(BIN)/python tools/requirements.py pytorch-libraries)
 	$(PYTORCH)/bin/pip install --quiet --force-reinstall --no-deps --no-index --find-links dist hotloop
-	$(PYTORCH)/bin/pytest tests/libraries/libraries_test.py tests/libraries/decoders_test.py -m pytorch
+	LD_LIBRARY_PATH="$(abspath $(PYTORCH))/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+	  $(PYTORCH)/bin/pytest tests/libraries/libraries_test.py tests/libraries/decoders_test.py -m pytorch
 
-# PyPI's PyTorch brings gigabytes of CUDA with it.
+# PyPI's PyTorch brings gigabytes of CUDA with it. This one needs the libstdc++ that comes with it.
 $(PYTORCH):
 	$(CONDA_FORGE) $(abspath $@) pip 'pytorch=*=cpu_generic*' \
 	  python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())')

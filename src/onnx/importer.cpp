@@ -153,6 +153,16 @@ Sequence Importer::opened(Sequence sequence) {
   return whole;
 }
 
+Sequence Importer::joined(Sequence sequence, int64_t axis) {
+  const Slot slot = sequence.held.value_or(kNoSlot);
+  const ir::Value first = slot == kNoSlot ? ir::Value() : arguments_.joined(slot, axis);
+  if (!first) return opened(std::move(sequence));
+  sequence.held.reset();
+  Sequence whole{.tail = tensors_of(sequence)};
+  whole.tail.insert(whole.tail.begin(), first);
+  return whole;
+}
+
 ir::Values Importer::tensors_of(const Sequence& sequence) {
   const Sequence whole = opened(sequence);
   ir::Values all;

@@ -32,6 +32,9 @@ class Arguments {
   /// The tensors of the slot's sequence, stacked as one input if they are alike.
   virtual Sequence open(Slot slot) = 0;
 
+  /// The same as one input, end to end along `axis`. It is absent if they cannot be taken so.
+  virtual ir::Value joined(Slot slot, int64_t axis) = 0;
+
   /// The same as an input each. A slot that holds nothing has none.
   virtual ir::Values each(Slot slot) = 0;
 
@@ -62,6 +65,10 @@ class Importer {
 
   /// The sequence without a `held` part.
   Sequence opened(Sequence sequence);
+
+  /// A sequence that has the same concatenation along `axis`. Where it can, one tensor stands for
+  /// the whole `held` part, so that the program depends neither on their number nor on their sizes.
+  Sequence joined(Sequence sequence, int64_t axis);
 
   /// Each of the sequence's tensors. It specialises their number.
   ir::Values tensors_of(const Sequence& sequence);

@@ -216,6 +216,42 @@ def test_tensors_of_one_shape_share_a_program_at_any_length(device):
     compare(model, [*feeds, {"xs": [normal(2), normal(5)], "at": 1}], device)
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_ragged_tensors_are_joined_by_one_program(axis, device):
+    model = parse(f"""g (seq(float[?, ?, ?]) xs, float[?, ?, ?] last) => (float[?, ?, ?] y) {{
+        all = SequenceInsert(xs, last)
+        y = ConcatFromSequence<axis = {axis}>(all)
+    }}""")
+
+    def part(length):
+        shape = [2, 3, 4]
+        shape[axis] = length
+        return normal(*shape)
+
+    lengths = [(2, 5), (3, 0, 1), (7,), [n % 7 for n in range(300)]]
+    feeds = [{"xs": list(map(part, each)), "last": part(2)} for each in lengths]
+    session = compare(model, feeds, device)
+    assert compiles(session) == 1
+    with pytest.raises(hotloop.InputError, match="ConcatFromSequence"):
+        session.run({"xs": [part(2), normal(5, 5, 5)], "last": part(2)})
+
+
+def test_the_ragged_pieces_of_a_long_loop_are_joined_by_one_program(device):
+    model = parse("""g (float[n, 3] x, int64 trips) => (float[?, 3] all) <bool yes = {1}> {
+        start = SequenceEmpty()
+        y, list = Loop(trips, yes, x, start) <body = b (int64 i, bool go, float[?, 3] s,
+            seq(float[?, 3]) before) => (bool go_on, float[?, 3] t, seq(float[?, 3]) after) {
+            t = Concat<axis = 0>(s, x)
+            after = SequenceInsert(before, t)
+            go_on = Identity(go)
+        }>
+        all = ConcatFromSequence<axis = 0>(list)
+    }""")
+    feeds = [{"x": normal(2, 3), "trips": trips} for trips in (20, 33, 17)]
+    assert compiles(compare(model, feeds, device)) == 2
+    compare(model, [{"x": normal(2, 3), "trips": trips} for trips in (3, 20, 16)], device)
+
+
 def test_a_sequence_that_passes_through_is_copied(device):
     model = parse("g (seq(float[?]) xs) => (seq(float[?]) ys) { ys = Identity(xs) }")
     xs = [normal(2), normal(5)]

@@ -79,9 +79,10 @@ Results sequence_length(const Context& node) {
 }
 
 Results concat_from_sequence(const Context& node) {
-  const Sequence sequence = node.importer().opened(sequence_input(node));
   const int64_t axis = node.integer("axis");
   const bool new_axis = node.flag("new_axis");
+  const Sequence sequence = new_axis ? node.importer().opened(sequence_input(node))
+                                     : node.importer().joined(sequence_input(node), axis);
   if (!sequence.stacked || !sequence.tail.empty()) {
     const Values all = node.importer().tensors_of(sequence);
     return new_axis ? stack(all, axis) : concat(all, axis);

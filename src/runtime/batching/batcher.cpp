@@ -76,7 +76,7 @@ size_t prove(const onnx::Plan& plan, const NamedTensors& single, size_t count) {
 
   if (!segment.is_whole_call() || !segment.signature.admits(alone) ||
       !segment.symbols->admits(
-          segment.symbols_for(alone, segment.signature.arguments_in(alone), same)) ||
+          segment.symbols_for(alone, segment.signature.arguments_in(alone, same), same)) ||
       !ir::has_independent_rows(segment.graph)) {
     return 1;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -19,6 +20,15 @@ bool can_stack(std::span<const Tensor> list);
 
 /// A copy of such tensors, along a new first axis.
 Tensor stack_on_host(std::span<const Tensor> list);
+
+using ToHost = std::function<Tensor(const Tensor&)>;
+
+/// The shape of the tensors end to end along `axis`, where a negative one counts from the last.
+/// There is none if they do not fit together, or if a few tensors are better left on the GPU.
+std::optional<std::vector<int64_t>> joined_shape(std::span<const Tensor> list, int64_t axis);
+
+/// A copy of tensors that have such a shape.
+Tensor join_on_host(std::span<const Tensor> list, int64_t axis, const ToHost& to_host);
 
 /// The tensor, those of the sequence, or none.
 template <class MaybeConstDatum>

@@ -34,15 +34,21 @@ class FrameArguments final : public Arguments {
     if (form_of(slot).kind == Datum().index()) return Nothing{};
     const auto* tensor = std::get_if<Tensor>(&frame_[slot].datum);
     if (tensor == nullptr) return Sequence{.held = slot};
-    const ir::Value whole = add_argument(slot, {}, *tensor);
+    const ir::Value whole = add_argument({slot}, *tensor);
     return frame_[slot].used ? used_part(whole, slot) : whole;
   }
 
   // As one argument, the tensors need no program for each length of the sequence.
   Sequence open(Slot slot) override {
     const auto& list = std::get<std::vector<Tensor>>(frame_[slot].datum);
-    return can_stack(list) ? Sequence{.stacked = add_argument(slot, {}, stack_on_host(list))}
+    return can_stack(list) ? Sequence{.stacked = add_argument({slot}, stack_on_host(list))}
                            : Sequence{.tail = each(slot)};
+  }
+
+  ir::Value joined(Slot slot, int64_t axis) override {
+    const auto& list = std::get<std::vector<Tensor>>(frame_[slot].datum);
+    if (!joined_shape(list, axis)) return {};
+    return add_argument({.slot = slot, .joined_axis = axis}, join_on_host(list, axis, to_host_));
   }
 
   ir::Values each(Slot slot) override {
@@ -50,7 +56,7 @@ class FrameArguments final : public Arguments {
     const auto& list = std::get<std::vector<Tensor>>(frame_[slot].datum);
     form_of(slot).length = list.size();
     ir::Values values;
-    for (size_t i = 0; i < list.size(); ++i) values.push_back(add_argument(slot, i, list[i]));
+    for (size_t i = 0; i < list.size(); ++i) values.push_back(add_argument({slot, i}, list[i]));
     return values;
   }
 
@@ -72,11 +78,13 @@ class FrameArguments final : public Arguments {
     return forms[position->second];
   }
 
-  ir::Value add_argument(Slot slot, std::optional<size_t> element, const Tensor& tensor) {
+  /// `argument` need only say where the tensor comes from.
+  ir::Value add_argument(Signature::Argument argument, const Tensor& tensor) {
     const size_t index = tensors_.size();
+    const Slot slot = argument.slot;
     const Held& held = frame_[slot];
-    Signature::Argument argument{
-        .slot = slot, .element = element, .dtype = tensor.dtype(), .is_writable = held.is_writable};
+    argument.dtype = tensor.dtype();
+    argument.is_writable = held.is_writable;
     if (held.used) argument.used_axis = held.used->axis;
     ir::Type type{tensor.dtype()};
     for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {

@@ -86,7 +86,7 @@ std::optional<Match> ProgramCache::match(const std::shared_ptr<const CompiledSeg
                                          const Frame& frame) const {
   const Segment& segment = compiled->segment;
   if (!segment.signature.admits(frame)) return std::nullopt;
-  Match found{compiled, segment.signature.arguments_in(frame)};
+  Match found{compiled, segment.signature.arguments_in(frame, to_host_)};
   found.symbols = segment.symbols_for(frame, found.arguments, to_host_);
   if (!segment.symbols->admits(found.symbols)) return std::nullopt;
   for (const size_t id : compiled->guard_symbols) found.symbols[id] = segment.symbols->hints()[id];

@@ -11,20 +11,26 @@ namespace {
 
 bool suits(const Signature::Argument& argument, const Datum& datum) {
   const auto* list = std::get_if<std::vector<Tensor>>(&datum);
+  const auto agree = [](const auto& fixed, int64_t size) { return !fixed || fixed == size; };
+  if (list != nullptr && argument.joined_axis) {
+    const auto shape = joined_shape(*list, *argument.joined_axis);
+    return shape && list->front().dtype() == argument.dtype &&
+           std::ranges::equal(argument.sizes, *shape, agree);
+  }
   const bool stacks = list != nullptr && !argument.element;
   if (stacks && !can_stack(*list)) return false;
   const Tensor& tensor =
       list != nullptr ? (*list)[argument.element.value_or(0)] : std::get<Tensor>(datum);
-  const auto agree = [](const auto& fixed, int64_t size) { return !fixed || fixed == size; };
   return tensor.dtype() == argument.dtype &&
          std::ranges::equal(std::span(argument.sizes).subspan(stacks ? 1 : 0), tensor.shape(),
                             agree);
 }
 
-Tensor tensor_for(const Signature::Argument& argument, const Frame& frame) {
+Tensor tensor_for(const Signature::Argument& argument, const Frame& frame, const ToHost& to_host) {
   const Datum& datum = frame[argument.slot].datum;
   const auto* list = std::get_if<std::vector<Tensor>>(&datum);
   if (list == nullptr) return std::get<Tensor>(datum);
+  if (argument.joined_axis) return join_on_host(*list, *argument.joined_axis, to_host);
   return argument.element ? (*list)[*argument.element] : stack_on_host(*list);
 }
 
@@ -59,10 +65,11 @@ bool Signature::admits(const Frame& frame) const {
   });
 }
 
-std::vector<Tensor> Signature::arguments_in(const Frame& frame) const {
+std::vector<Tensor> Signature::arguments_in(const Frame& frame, const ToHost& to_host) const {
   std::vector<Tensor> tensors;
   tensors.reserve(arguments.size());
-  for (const Argument& argument : arguments) tensors.push_back(tensor_for(argument, frame));
+  for (const Argument& argument : arguments)
+    tensors.push_back(tensor_for(argument, frame, to_host));
   return tensors;
 }
 

@@ -16,8 +16,6 @@
 
 namespace hotloop::runtime {
 
-using ToHost = std::function<Tensor(const Tensor&)>;
-
 /// What a segment takes from a frame, and what it assumes of that.
 struct Signature {
   struct Form {
@@ -30,11 +28,13 @@ struct Signature {
   struct Argument {
     Slot slot;
 
-    /// Its position, if the slot holds a sequence. With none, it is all of them, stacked.
-    std::optional<size_t> element;
+    /// Its position, if the slot holds a sequence. With none, it is all of them: joined along
+    /// that axis, or else stacked.
+    std::optional<size_t> element = {};
+    std::optional<int64_t> joined_axis = {};
 
-    DType dtype;
-    std::vector<std::optional<int64_t>> sizes;
+    DType dtype = {};
+    std::vector<std::optional<int64_t>> sizes = {};
     std::optional<size_t> used_axis = {};  ///< As in Held, like the next.
     bool is_writable = false;
   };
@@ -46,7 +46,7 @@ struct Signature {
   bool admits(const Frame& frame) const;
 
   /// The graph's inputs, from a frame that is admitted.
-  std::vector<Tensor> arguments_in(const Frame& frame) const;
+  std::vector<Tensor> arguments_in(const Frame& frame, const ToHost& to_host) const;
 };
 
 /// How to put a result together once the graph has run.
