@@ -68,6 +68,8 @@ test-libraries: install $(VENV)/test.installed $(VENV)/library-needs.installed $
 
 test-pytorch-libraries: wheel | $(PYTORCH) ## The same for Optimum, genai and sentence-transformers
 	$(PYTORCH)/bin/pip install --quiet $$($(BIN)/python tools/requirements.py pytorch-libraries)
+	$(PYTORCH)/bin/pip install --quiet --upgrade --no-warn-conflicts --target $(PYTORCH)/model-builder \
+	  $$($(BIN)/python tools/requirements.py model-builder)
 	$(PYTORCH)/bin/pip install --quiet --force-reinstall --no-deps --no-index --find-links dist hotloop
 	LD_LIBRARY_PATH="$(abspath $(PYTORCH))/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
 	  $(PYTORCH)/bin/pytest tests/libraries/libraries_test.py tests/libraries/decoders_test.py -m pytorch

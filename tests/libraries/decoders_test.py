@@ -34,11 +34,11 @@ def python(*arguments, **variables):
     return subprocess.check_output(command, text=True, env=os.environ | variables)
 
 
-def exported(name, *command):
+def exported(name, *command, **variables):
     """The folder that the command fills. Later runs reuse it."""
     folder = ROOT / "build/decoders" / name
     if not (folder / "complete").exists():
-        python("-m", *command, folder)
+        python("-m", *command, folder, **variables)
         (folder / "complete").touch()
     return folder
 
@@ -47,8 +47,9 @@ def smollm2(precision):
     builder = ["onnxruntime_genai.models.builder", "-m", "HuggingFaceTB/SmolLM2-135M-Instruct"]
     options = ["-p", precision, "-e", "cpu", "-c", ROOT / "build/decoders/sources"]
     # With the builder's default, ONNX Runtime would round the activations to bytes as well.
-    extras = ["--extra_options", "hf_token=false", "int4_accuracy_level=0"]
-    return exported(f"smollm2_{precision}", *builder, *options, *extras, "-o")
+    extras = ["--extra_options", "hf_token=false", "accuracy_level=0"]
+    own = f"{sys.prefix}/model-builder"
+    return exported(f"smollm2_{precision}", *builder, *options, *extras, "-o", PYTHONPATH=own)
 
 
 def by_optimum(model, task):
@@ -88,9 +89,11 @@ def assert_same_tokens(path, device, prompt, **fixed):
             tokens.append(int(logits[0, -1].argmax()))
         return tokens
 
-    expected = greedy(by_hand(path, session.state()))
-    assert len(set(expected[len(prompt) :])) > 1
-    assert greedy(session.state().run) == expected
+    state = session.state()
+    tokens = greedy(state.run)
+    assert len(set(tokens[len(prompt) :])) > 1
+    state.truncate(0)
+    assert tokens == greedy(by_hand(path, state))
     assert session.stats()["compiles"] <= 3
 
 

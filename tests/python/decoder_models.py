@@ -83,7 +83,7 @@ PASTS = [f"past_key_values.{layer}.{kind}" for layer in range(2) for kind in ("k
 PRESENTS = [name.replace("past_key_values", "present") for name in PASTS]
 
 
-def decoder(spelling):
+def decoder(spelling, declared_width=HEAD_WIDTH):
     """Two layers. From `input_ids`, `attention_mask` and PASTS to `logits` and PRESENTS."""
     g, rng = Graph(), np.random.default_rng(0)
 
@@ -100,7 +100,7 @@ def decoder(spelling):
     inputs = [info("input_ids", TensorProto.INT64, ["batch", "tokens"])]
     inputs += [info("attention_mask", TensorProto.INT64, ["batch", "total"])]
     inputs += [
-        info(name, TensorProto.FLOAT, ["batch", HEADS, "past", HEAD_WIDTH]) for name in PASTS
+        info(name, TensorProto.FLOAT, ["batch", HEADS, "past", declared_width]) for name in PASTS
     ]
     outputs = [info(name, TensorProto.FLOAT, None) for name in ["logits", *PRESENTS]]
     graph = helper.make_graph(g.nodes, spelling, inputs, outputs, g.weights)

@@ -14,8 +14,8 @@ import hotloop.ort
 class ByHand:
     """A state, and beside it ONNX Runtime with the cache in NumPy arrays."""
 
-    def __init__(self, spelling, device, batch=1, **options):
-        model = decoder_models.decoder(spelling)
+    def __init__(self, spelling, device, batch=1, declared_width=HEAD_WIDTH, **options):
+        model = decoder_models.decoder(spelling, declared_width)
         self.session = hotloop.Session(model, device=device, precision="fp32")
         self.state = self.session.state(**options)
         self.peer = onnxruntime_session(model)
@@ -51,6 +51,20 @@ def test_a_prompt_and_then_tokens_past_the_capacity(spelling, device):
     for tokens in (5, *[1] * 13):
         both.step(tokens)
     both.assert_caches_agree()
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("spelling", ["GroupQueryAttention", "MultiHeadAttention", "Attention"])
+def test_the_first_call_settles_a_width_that_the_model_leaves_free(spelling, device):
+    both = ByHand(spelling, device, declared_width="width")
+    for tokens in (5, 1, 1):
+        both.step(tokens)
+    both.assert_caches_agree()
+    both.truncate(0)
+    both.state.reset()
+    both.step(5)
+    both.step()
+    assert both.session.stats()["compiles"] == 2
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

@@ -153,7 +153,13 @@ Value shared_by(const Value& x, const Dim& heads) {
   return x.size(1) == heads ? x : repeat(x, 1, divided(heads, x.size(1)), heads);
 }
 
-Value appended(const Value& past, const Value& x) { return past ? ir::concat({past, x}, 2) : x; }
+bool is_no_past(const Value& past) {
+  return !past || (past.rank() == 4 && past.size(2).is(0) && past.size(3).is(0));
+}
+
+Value appended(const Value& past, const Value& x) {
+  return is_no_past(past) ? x : ir::concat({past, x}, 2);
+}
 
 Value scaled_scores(const Value& queries, const Value& keys, double scale) {
   return matmul(queries, swap_axes(shared_by(keys, queries.size(1)), 2, 3)) *

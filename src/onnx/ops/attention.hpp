@@ -13,6 +13,10 @@ Value merge_heads(const Value& x);
 /// `x` with each head repeated, so that there are `heads` in all.
 Value shared_by(const Value& x, const Dim& heads);
 
+/// Whether there is no past, or an empty one of unknown width. A state starts with that if its
+/// model declares the width as free.
+bool is_no_past(const Value& past);
+
 /// `x` after `past` along the sequence. There may be no past.
 Value appended(const Value& past, const Value& x);
 

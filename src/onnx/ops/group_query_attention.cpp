@@ -89,8 +89,8 @@ class GroupQueryAttention {
   }
 
   Value cached(size_t index, const Value& rows) const {
-    const Value past = node_.has_input(index) ? node_.input(index)
-                                              : full(with(rows.shape(), 2, 0), rows.dtype(), 0);
+    Value past = node_.optional_input(index);
+    if (is_no_past(past)) past = full(with(rows.shape(), 2, 0), rows.dtype(), 0);
     require(past.rank() == 4 && past.size(2) <= length_,
             "the caches of keys and of values differ in length");
     return append({.axis = 2, .clears = true}, past, rows, starts_, length_);
