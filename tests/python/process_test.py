@@ -87,6 +87,20 @@ def test_ctrl_c_ends_a_call_and_spares_the_session(kind, script):
     assert script(SLOW[kind], code) == "[3. 3.]"
 
 
+def test_ctrl_c_ends_a_long_compilation(script):
+    layers = " ".join(f"t{n} = Tanh(s{n}) s{n + 1} = Softmax(t{n})" for n in range(20_000))
+    code = """
+        session = load()
+        signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.3)
+        try:
+            session.run({"s0": [0, 0]})
+        except KeyboardInterrupt:
+            print(session.stats()["compiles"])
+    """
+    assert script(f"g (float[n] s0) => (float[n] s20000) {{ {layers} }}", code) == "0"
+
+
 def test_the_interpreter_exits_with_calls_in_flight(script):
     code = """
         session = load()
@@ -208,6 +222,22 @@ def test_memory_stays_flat(script):
         print(work(1000, 1_000_000) - before)
     """
     assert float(script(PRODUCT, code)) < 0.5
+
+
+def test_new_lengths_of_audio_keep_no_memory(script):
+    model = """g (float[1, 32, n] x, float[32, 32, 3] w) => (float[1, 32, n] y) {
+        y = Conv <pads = [1, 1]> (x, w)
+    }"""
+    code = """
+        session, x = load(), np.ones((1, 32, 40020), np.float32)
+        w = np.ones((32, 32, 3), np.float32)
+        session.run({"x": x, "w": w})
+        before = megabytes("VmRSS")
+        for length in range(40000, 40010):
+            assert session.run({"x": x[..., :length], "w": w})["y"][0, 0, -2:].tolist() == [96, 64]
+        print(megabytes("VmRSS") - before)
+    """
+    assert float(script(model, code)) < 50
 
 
 def test_a_memory_cap_is_an_error_at_any_stage(script):
