@@ -11,10 +11,11 @@ endfunction()
 add_options("${OpenMP_CXX_FLAGS}" threads.cpp)
 add_options(-fopenmp-simd ../runtime/check.cpp)
 # The files that hold hot loops, the evaluator's among them. None of these options changes a result.
-set(hot direct_conv.cpp quantized_loops.cpp vector_loops.cpp)
+set(unrolled direct_conv.cpp double_products.cpp quantized_loops.cpp vector_loops.cpp)
+set(hot ${unrolled})
 if(NOT HOTLOOP_SANITIZE)
   list(APPEND hot ../ir/array_loops.cpp ../ir/evaluate_index.cpp ../ir/evaluate_products.cpp
        ../ir/scalar_loops.cpp ../ir/scalar_op.cpp tile_run.cpp)
 endif()
 add_options("-O2;-ftree-vectorize;-fopenmp-simd;-fno-math-errno;-fno-trapping-math" ${hot})
-add_options("-O3;-funroll-loops;-ffp-contract=fast" direct_conv.cpp quantized_loops.cpp vector_loops.cpp)
+add_options("-O3;-funroll-loops;-ffp-contract=fast" ${unrolled})

@@ -146,7 +146,7 @@ class CpuBackend final : public Backend {
       : shared_{thread_count(options.threads), counters},
         target_{.grouped_conv = true,
                 .depthwise_conv = true,
-
+                .double_matmul = true,
                 .parallelism = shared_.threads} {}
 
   const Target& target() const override { return target_; }

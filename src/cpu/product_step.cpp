@@ -40,7 +40,8 @@ Batch::Batch(const View& view, const ir::Shape& batch, const BindContext& contex
 
 BoundStep bind_product(Kernel epilogue, int64_t depth, const BindContext& context,
                        const std::function<Producer(BoundStep&)>& make_producer) {
-  const size_t bytes = count_of(ir::evaluate(epilogue.outer, {context.symbols})) * sizeof(float);
+  const size_t sum_bytes = size_of(product_dtype(epilogue));
+  const size_t bytes = count_of(ir::evaluate(epilogue.outer, {context.symbols})) * sum_bytes;
   if (bytes == 0) return {};
   const ir::Dim position = ir::flatten_index(ir::axes_of(epilogue.outer), epilogue.outer);
   const std::optional<Store> in_place = store_in_place(epilogue, position, context);
@@ -61,10 +62,11 @@ BoundStep bind_product(Kernel epilogue, int64_t depth, const BindContext& contex
       depth > 0 ? make_producer(bound)
                 : [bytes](const Frame&, float* product) { std::memset(product, 0, bytes); };
   bound.run = [=, finish = std::move(bound.run)](const Frame& frame) {
-    float* product = in_place ? frame.at<float>(in_place->buffer, in_place->offset)
-                              : reinterpret_cast<float*>(frame.workspace + place);
-    produce(frame, product);
-    frame.buffers.back() = reinterpret_cast<std::byte*>(product);
+    std::byte* product = in_place ? frame.at<std::byte>(in_place->buffer) +
+                                        sum_bytes * in_place->offset.evaluate({frame.symbols})
+                                  : frame.workspace + place;
+    produce(frame, reinterpret_cast<float*>(product));
+    frame.buffers.back() = product;
     finish(frame);
   };
   return bound;

@@ -6,7 +6,7 @@
 
 namespace hotloop::cpu {
 
-/// Writes the whole product. Sums of int32 take the same room as floats.
+/// Writes the whole product. Its sums have the epilogue's type, which need not be float.
 using Producer = std::function<void(const Frame&, float* product)>;
 
 /// `make_producer` is called only if there is something to multiply.
@@ -40,6 +40,7 @@ struct Batch {
 
 BoundStep bind_byte_matmul(const MatMulStep& step, const BindContext& context);
 BoundStep bind_byte_conv(const ConvStep& step, const BindContext& context);
+BoundStep bind_double_matmul(const MatMulStep& step, const BindContext& context);
 BoundStep bind_packed_matmul(const MatMulStep& step, const BindContext& context);
 
 }  // namespace hotloop::cpu

@@ -233,6 +233,7 @@ std::optional<View> take_bias(Kernel& epilogue, const BindContext& context) {
 BoundStep bind_step(const MatMulStep& step, const BindContext& context) {
   if (step.packing) return bind_packed_matmul(step, context);
   if (product_dtype(step.epilogue) == DType::Int32) return bind_byte_matmul(step, context);
+  if (product_dtype(step.epilogue) == DType::Float64) return bind_double_matmul(step, context);
   const int64_t depth = context(step.depth);
   const auto operand = [&](const View& view, const ir::Dim& length) {
     Sizes sizes = ir::evaluate(step.batch, {context.symbols});

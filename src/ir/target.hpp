@@ -26,6 +26,9 @@ struct Target {
   /// Matmul and convolution take operands of float8_e4m3fn.
   bool float8_operands = false;
 
+  /// Matmul takes operands of float64.
+  bool double_matmul = false;
+
   /// The most rows of a MatMulStep with packed weights. For more, the weights are first unpacked.
   int64_t most_packed_rows = INT64_MAX;
 

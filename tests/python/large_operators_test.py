@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from operator_support import Node, assert_close, normal, relative_error
+from text_models import load, parse
 
 
 @pytest.fixture
@@ -167,3 +168,35 @@ def test_other_counts_of_boxes_need_no_new_program(device, rng):
         assert_close(session.run(node.feed())["y0"], node.run_onnxruntime()[0], 0)
         compiles.append(session.stats()["compiles"])
     assert compiles == compiles[:1] * 4
+
+
+@pytest.mark.simulated
+def test_a_hundred_columns_are_joined_by_a_few_kernels(device, rng):
+    names = [f"x{n}" for n in range(100)]
+    inputs = ", ".join(f"float[rows, 1] {name}" for name in names)
+    model = f"g ({inputs}) => (float[rows, 100] y) {{ y = Concat<axis = 1>({', '.join(names)}) }}"
+    table = rng.random((3, 100), np.float32)
+    session = load(parse(model), device)
+    y = session.run({name: table[:, [n]] for n, name in enumerate(names)})["y"]
+    assert_close(y, table, 0)
+    assert session.stats()["kernels"] < 20
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "turns"),
+    [
+        ((131, 77), (77, 53), {}),
+        ((77, 131), (53, 77), {"transA": 1, "transB": 1}),
+        ((6, 300), (16, 300), {"transB": 1}),
+        ((2, 1, 7, 19), (3, 19, 33), None),
+    ],
+)
+def test_products_of_doubles(left, right, turns, device, rng):
+    a, b = rng.normal(size=left), rng.normal(size=right)
+    if turns is None:
+        node, expected = Node("MatMul", [a, b]), a @ b
+    else:
+        product = (a.T if "transA" in turns else a) @ (b.T if "transB" in turns else b)
+        bias = rng.normal(size=product.shape[1])
+        node, expected = Node("Gemm", [a, b, bias], {"alpha": 0.5} | turns), 0.5 * product + bias
+    assert relative_error(node.run(device)[0], expected) < 1e-14
