@@ -192,16 +192,22 @@ def test_appending_to_a_sequence_stays_in_one_program(initial, axis, new_axis, d
     assert compiles(compare(model, feeds, device)) == 1
 
 
+LONGER_AND_LONGER = """
+    start = SequenceEmpty()
+    y, list = Loop(trips, yes, x, start) <body = b (int64 i, bool go, float[?, 3] s,
+        seq(float[?, 3]) before) => (bool go_on, float[?, 3] t, seq(float[?, 3]) after) {
+        t = Concat<axis = 0>(s, x)
+        after = SequenceInsert(before, t)
+        go_on = Identity(go)
+    }>
+"""
+
+
 def test_a_sequence_of_many_shapes_grows_without_new_programs(device):
-    model = parse("""g (float[n, 3] x, int64 trips) => (seq(float[?, 3]) list) <bool yes = {1}> {
-        start = SequenceEmpty()
-        y, list = Loop(trips, yes, x, start) <body = b (int64 i, bool go, float[?, 3] s,
-            seq(float[?, 3]) before) => (bool go_on, float[?, 3] t, seq(float[?, 3]) after) {
-            t = Concat<axis = 0>(s, x)
-            after = SequenceInsert(before, t)
-            go_on = Identity(go)
-        }>
-    }""")
+    model = parse(f"""g (float[n, 3] x, int64 trips) => (seq(float[?, 3]) list)
+        <bool yes = {{1}}> {{
+        {LONGER_AND_LONGER}
+    }}""")
     feeds = [{"x": normal(2, 3), "trips": trips} for trips in (12, 5)]
     assert compiles(compare(model, feeds, device)) == 1
 
@@ -237,16 +243,11 @@ def test_ragged_tensors_are_joined_by_one_program(axis, device):
 
 
 def test_the_ragged_pieces_of_a_long_loop_are_joined_by_one_program(device):
-    model = parse("""g (float[n, 3] x, int64 trips) => (float[?, 3] all) <bool yes = {1}> {
-        start = SequenceEmpty()
-        y, list = Loop(trips, yes, x, start) <body = b (int64 i, bool go, float[?, 3] s,
-            seq(float[?, 3]) before) => (bool go_on, float[?, 3] t, seq(float[?, 3]) after) {
-            t = Concat<axis = 0>(s, x)
-            after = SequenceInsert(before, t)
-            go_on = Identity(go)
-        }>
+    model = parse(f"""g (float[n, 3] x, int64 trips) => (float[?, 3] all)
+        <bool yes = {{1}}> {{
+        {LONGER_AND_LONGER}
         all = ConcatFromSequence<axis = 0>(list)
-    }""")
+    }}""")
     feeds = [{"x": normal(2, 3), "trips": trips} for trips in (20, 33, 17)]
     assert compiles(compare(model, feeds, device)) == 2
     compare(model, [{"x": normal(2, 3), "trips": trips} for trips in (3, 20, 16)], device)
