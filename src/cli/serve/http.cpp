@@ -105,7 +105,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
                [self = shared_from_this(), work = std::move(work)] { self->attempt(work); });
   }
 
-  /// Has work on so many bytes done, which must not touch this connection's members.
+  /// Bulky work goes to a helper thread, so no work may touch the socket or the parser.
   void work_on(size_t bytes, std::function<void()> work) {
     if (bytes <= kBulkyBytes) return on_own_thread(std::move(work));
     asio::post(helpers_, [self = shared_from_this(), work = std::move(work)] {
