@@ -5,6 +5,7 @@ decoder's cache is bound on the GPU. ort_tuned is the CUDA provider as an expert
 sizes, channels-last, bound buffers, pinned copies, and a CUDA graph where the model allows one.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +72,8 @@ def _with_cache_on_gpu(session: Any, feed: Feed) -> Call:
     return call
 
 
-def _tuned(path: Path, feed: Feed, wanted: Feed, threads: int) -> tuple[Call, str]:
-    """Also returns why there is no CUDA graph, if there is none. `wanted` sizes the outputs."""
+def _tuned(path: Path, feed: Feed, wanted: Feed, threads: int, *, graph: bool) -> Call:
+    """`wanted` sizes the outputs."""
     import torch  # noqa: PLC0415 (the other peers do without it)
 
     stream = torch.cuda.Stream()
@@ -90,12 +91,7 @@ def _tuned(path: Path, feed: Feed, wanted: Feed, threads: int) -> tuple[Call, st
         if axis.dim_param
     }
     settings = {"user_compute_stream": str(stream.cuda_stream), "prefer_nhwc": "1"}
-    try:
-        session = open_session(path, _CUDA, threads, sizes, enable_cuda_graph="1", **settings)
-        note = ""
-    except Exception as refusal:  # For control flow, and for nodes on the CPU.
-        session = open_session(path, _CUDA, threads, sizes, **settings)
-        note = f"no CUDA graph: {str(refusal)[-200:].strip()}"
+    session = open_session(path, _CUDA, threads, sizes, enable_cuda_graph=f"{graph:d}", **settings)
     binding, options = session.io_binding(), onnxruntime.RunOptions()
     options.add_run_config_entry("disable_synchronize_execution_providers", "1")
     for name, x in resident.items():
@@ -114,7 +110,7 @@ def _tuned(path: Path, feed: Feed, wanted: Feed, threads: int) -> tuple[Call, st
         stream.synchronize()
         return results
 
-    return call, note
+    return call
 
 
 class OrtPeer:
@@ -123,12 +119,15 @@ class OrtPeer:
         providers = _PROVIDERS[peer]
         if providers[0] not in onnxruntime.get_available_providers():
             return f"{providers[0]} is not installed"
-        self._on_gpu, self._note = peer != "ort_cpu", ""
+        self._on_gpu, self._has_graph, self._note = peer != "ort_cpu", False, ""
         path, feed = job.store.model(job.case.model), job.store.feed(job.case)
         threads = job.threads or (_THREADS_BESIDE_A_GPU if self._on_gpu else 0)
         if peer == "ort_tuned":
-            wanted = job.store.load(job.case, "reference")
-            self._call, self._note = _tuned(path, feed, wanted, threads)
+            self._make = partial(_tuned, path, feed, job.store.load(job.case, "reference"), threads)
+            try:
+                self._call, self._has_graph = self._make(graph=True), True
+            except Exception as refusal:  # For control flow, and for nodes on the CPU.
+                self._drop_graph(refusal)
         elif self._on_gpu and any(map(is_cache, feed)):
             self._call = _with_cache_on_gpu(open_session(path, providers, threads), feed)
         else:
@@ -138,10 +137,23 @@ class OrtPeer:
                 self._call()
         return None
 
-    def measure(self, job: Job) -> Measurement:
-        # The first calls search for kernels and capture the graph, so they need the idle GPU too.
+    def _drop_graph(self, refusal: Exception) -> None:
+        self._call, self._has_graph = self._make(graph=False), False
+        self._note = f"no CUDA graph: {str(refusal)[-200:].strip()}"
+
+    def _warm_up(self) -> None:
         for _ in range(3 if self._on_gpu else 0):
             self._call()
+
+    def measure(self, job: Job) -> Measurement:
+        # The first calls search for kernels and capture the graph, so they need the idle GPU too.
+        try:
+            self._warm_up()
+        except Exception as refusal:  # An operator that waits for the GPU cannot be captured.
+            if not self._has_graph:
+                raise
+            self._drop_graph(refusal)
+            self._warm_up()
         result = measure(job, self._call, "tf32" if self._on_gpu else "fp32")
         result.note = "; ".join(filter(None, [result.note, self._note]))
         return result

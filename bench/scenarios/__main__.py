@@ -17,7 +17,7 @@ from pathlib import Path
 
 from bench import command
 from bench.cases import CORE, sized
-from bench.scenarios import calls, copies, sizes
+from bench.scenarios import calls, copies, first_calls, sizes
 from bench.scenarios.stage import Result, Stage
 from bench.store import fill
 from bench.workers import cores, progress
@@ -25,7 +25,8 @@ from bench.workers import cores, progress
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
-        *(sizes.first_call, sizes.new_sizes, sizes.growing_cache, sizes.cycling, sizes.many_shapes),
+        first_calls.first_call,
+        *(sizes.new_sizes, sizes.growing_cache, sizes.cycling, sizes.many_shapes),
         *(copies.pinned, copies.chained, copies.auto),
         *(calls.batching, calls.threads, calls.tail, calls.verdicts),
     )
@@ -62,7 +63,8 @@ def main() -> int:
 
     results: list[Result] = []
     with command.opened_store(options.store) as store:
-        fill(store, [*CORE, sized("resnet50_any_size", 1, 3, 640, 640)], "model", cores())
+        cases = [*CORE, *first_calls.CASES, sized("resnet50_any_size", 1, 3, 640, 640)]
+        fill(store, cases, "model", cores())
         command.say(f"{machine['card']}\n\n| Scenario | Measured | Target | |\n|---|--:|---|---|")
         for name in options.names or SCENARIOS:
             for result in results_of(name, Stage(store, options.seconds, options.models)):

@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 
 import hotloop
-from bench.scenarios.stage import Result, Stage, feed_of
+from bench.scenarios.stage import Result, Stage, feed_of, once
+from bench.workers import Worker
 
 _POSITIONS = """<ir_version: 8, opset_import: ["": 17]> g (float[n] x) => (float[] y) {
     [positions] at = NonZero (x)
@@ -39,6 +40,27 @@ def threads(stage: Stage) -> Iterator[Result]:
     yield Result("`googlenet`: eight C++ threads over one", eight / one, at_least=2.5, note=note)
 
 
+class BareGraph:
+    """Runs in a process of its own, with PyTorch."""
+
+    def tails(self, microseconds: float, calls: int) -> list[float]:
+        """p99.9 over the median, three times, for a CUDA graph that only idles about that long."""
+        import torch  # noqa: PLC0415 (the scenarios' own process must not have it)
+
+        cycles_a_microsecond = 1800
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            torch.cuda._sleep(int(microseconds * cycles_a_microsecond))
+        stream = torch.cuda.current_stream()
+
+        def call() -> None:
+            graph.replay()
+            stream.synchronize()
+
+        times = np.array([once(call) for _ in range(3 * calls)]).reshape(3, calls)
+        return list(np.percentile(times, 99.9, axis=1) / np.median(times, axis=1))
+
+
 def tail(stage: Stage) -> Iterator[Result]:
     medians = []
     with tempfile.NamedTemporaryFile() as trace:
@@ -59,6 +81,10 @@ def tail(stage: Stage) -> Iterator[Result]:
             yield Result(
                 "Spikes at one call index in all three repeats", np.all(spikes, 0).sum().item(), 0
             )
+    with Worker(__name__, "BareGraph", timeout=120, forked=True) as process:
+        ratios = process.call("tails", medians[0], 20_000)
+    note = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+    yield Result("The same ratio for a bare CUDA graph of that length", max(ratios), note=note)
     yield Result("The profiler's cost, %", 100 * (medians[1] / medians[0] - 1), 3)
 
 

@@ -1,4 +1,4 @@
-"""First calls, and sizes that a session has not seen."""
+"""Sizes that a session has not seen."""
 
 import os
 import subprocess
@@ -17,32 +17,6 @@ from bench import decoder
 from bench.accuracy import relative_error
 from bench.cases import Array, sized
 from bench.scenarios.stage import Result, Stage, feed_of, once
-from bench.workers import Worker
-
-
-class Newcomer:
-    """Runs in a new process, which has no CUDA context yet."""
-
-    def hotloop(self, model: Path, cache: str) -> float:
-        os.environ["HOTLOOP_CACHE_DIR"] = cache
-        feed = feed_of("craft")
-        return once(lambda: hotloop.Session(model, device="cuda").run(feed)) / 1e6
-
-    def pytorch(self) -> tuple[float, float]:
-        """Seconds to the first result, with no search, and what a new size adds in milliseconds."""
-        import torch  # noqa: PLC0415 (hotloop's process must not have it)
-
-        from bench.zoo import core  # noqa: PLC0415
-
-        torch.set_grad_enabled(False)
-        net = core.build("craft")
-
-        def run(x: Array) -> None:
-            net.cuda()(torch.from_numpy(x).cuda()).cpu()
-
-        first = once(partial(run, feed_of("craft")["input"]))
-        calls = [partial(run, x) for x in _images()[:10]]
-        return first / 1e6, median(once(call) - once(call) for call in calls) / 1e3
 
 
 def _images() -> list[Array]:
@@ -52,18 +26,6 @@ def _images() -> list[Array]:
 
 def _compiles(session: hotloop.Session) -> int:
     return session.stats()["compiles"] + session.stats()["kernel_compiles"]
-
-
-def first_call(stage: Stage) -> Iterator[Result]:
-    with tempfile.TemporaryDirectory() as cache:
-        for state, limit in [("empty", 4), ("warm", 1.2)]:
-            with Worker(__name__, "Newcomer", timeout=120) as process:
-                seconds = process.call("hotloop", stage.store.model("craft"), cache)
-            yield Result(f"`craft`: load to first result, {state} disk cache, s", seconds, limit)
-    with Worker(__name__, "Newcomer", timeout=120) as process:
-        first, new_size = process.call("pytorch")
-    yield Result("PyTorch: the same, with no search, s", first)
-    yield Result("PyTorch: what a new size of `craft` adds, ms", new_size)
 
 
 def new_sizes(stage: Stage) -> Iterator[Result]:

@@ -116,7 +116,7 @@ Report measure(Session& session, Session* rival, const Arguments& arguments) {
   if (arguments.sweep.empty())
     report.generation = time_generation(session, maker, report.first.sizes, arguments);
   if (rival != nullptr) {
-    Status::show("timing " + arguments.rival);
+    show_status("timing " + arguments.rival);
     const Arguments plain{.seed = arguments.seed, .seconds = arguments.seconds};
     report.rival =
         median_of(time_calls(*rival, maker, report.first, report.first.feed, plain).latencies);
@@ -271,7 +271,7 @@ void tune(const Arguments& arguments) {
   {
     const Status status("tuning");
     session.tune(feed, [](std::string_view stage, double done) {
-      Status::show(fmt::format("tuning: {}, {}", stage, percent(done)));
+      show_status(fmt::format("tuning: {}, {}", stage, percent(done)));
     });
   }
   fmt::print("tuning      {}\n", duration(tuning.seconds()));

@@ -69,7 +69,7 @@ FirstCall first_call(Session& session, const InputMaker& maker) {
     const auto refused = [&](const Error& error) {
       if (first_refusal.empty()) {
         first_refusal = error.what() + ("\nThe inputs were:" + describe_feed(call.feed));
-        Status::show("looking for sizes that the model takes");
+        show_status("looking for sizes that the model takes");
       }
       return Refusal{error.what(), dynamic_cast<const SizeError*>(&error) != nullptr};
     };

@@ -13,31 +13,11 @@
 #include "base/fail.hpp"
 
 namespace hotloop::cli {
-namespace {
-
-constexpr std::string_view kEraseLine = "\r\x1b[K";
-
-bool is_terminal(int descriptor) {
-  return isatty(descriptor) != 0 && environment("TERM") != "dumb";
-}
-
-const bool kShowsStatus = is_terminal(STDERR_FILENO);
-
-/// Safe in a signal handler.
-void say(std::string_view text) {
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
-}
-
-}  // namespace
 
 std::string styled(std::string_view text, Style style) {
   constexpr std::array kCodes = {1, 32, 31};
   if (!is_terminal(STDOUT_FILENO) || !environment("NO_COLOR").empty()) return std::string(text);
   return fmt::format("\x1b[{}m{}\x1b[0m", kCodes[static_cast<size_t>(style)], text);
-}
-
-void Status::show(std::string_view doing) {
-  if (kShowsStatus) say(fmt::format("{}{}", kEraseLine, doing));
 }
 
 void flush_results() {
@@ -47,8 +27,9 @@ void flush_results() {
 
 void exit_on_interrupt() {
   static_cast<void>(std::signal(SIGINT, [](int /*signal*/) {
-    if (kShowsStatus) say(kEraseLine);
-    say("hotloop: interrupted\n");
+    show_status("");
+    constexpr std::string_view kNotice = "hotloop: interrupted\n";
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
     _exit(128 + SIGINT);
   }));
 }

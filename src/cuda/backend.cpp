@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/trace.hpp"
+#include "cpu/threads.hpp"
 #include "cuda/replay/binding.hpp"
 #include "cuda/tune/profile.hpp"
 #include "cuda/tune/tune.hpp"
@@ -25,6 +26,7 @@ class CudaExecutable final : public Executable {
       : program_(std::move(program), runtime), chooser_(program_, winners) {}
 
   std::vector<Tensor> run(const Call& call) override {
+    start(call);
     Runtime& runtime = program_.runtime();
     const ContextScope scope(runtime.device.context());
     const ContextPool::Lease context = runtime.contexts.take();
@@ -39,6 +41,7 @@ class CudaExecutable final : public Executable {
   }
 
   bool run_into(const Call& call, std::span<const Tensor> outputs) override {
+    start(call);
     const ContextScope scope(program_.runtime().device.context());
     const ContextPool::Lease context = program_.runtime().contexts.take();
     binding_for(call, *context).run(call, outputs);
@@ -46,12 +49,40 @@ class CudaExecutable final : public Executable {
   }
 
   ProgramCost measure(const Call& call) override {
+    start(call);
     const ContextScope scope(program_.runtime().device.context());
     return cost_of(program_, call, chooser_.choose(call.symbols),
                    *program_.runtime().contexts.take());
   }
 
  private:
+  /// Before the first call, the weights travel while the kernels are compiled.
+  void start(const Call& call) {
+    if (has_started_) return;
+    const std::lock_guard lock(starting_);
+    if (has_started_) return;
+    const trace::Span span(trace::Phase::Compile);
+    std::future<void> uploading = std::async([this] { program_.upload(); });
+    program_.runtime().jit.build(launches_at(call.symbols));
+    uploading.get();
+    has_started_ = true;
+  }
+
+  /// Those of the first iteration, in a loop.
+  std::vector<Launch> launches_at(Symbols symbols) {
+    const std::optional<std::vector<int64_t>> bounds = program_.at_bounds(symbols);
+    if (bounds) symbols = *bounds;
+    const Choices choices = chooser_.choose(symbols);
+    std::vector<Launch> launches;
+    if (program_.runtime().switches.mapping) launches.push_back(Ports::copy_kernel());
+    for (size_t step = 0; step < choices.steps.size(); ++step) {
+      if (!program_.steps()[step].own) continue;
+      std::ranges::move(program_.unplaced_launches(step, symbols, choices.steps[step]),
+                        std::back_inserter(launches));
+    }
+    return launches;
+  }
+
   Binding& binding_for(Call call, ExecutionContext& context) {
     const std::optional<std::vector<int64_t>> bounds = program_.at_bounds(call.symbols);
     if (bounds) call.symbols = *bounds;
@@ -89,6 +120,8 @@ class CudaExecutable final : public Executable {
 
   CompiledProgram program_;
   Chooser chooser_;
+  std::mutex starting_;
+  std::atomic<bool> has_started_ = false;
 
   /// Tells its bindings from others' and from stale ones.
   std::atomic<int64_t> serial_ = new_serial();
@@ -110,13 +143,19 @@ class CudaBackend final : public Backend {
             .operand_alignment = 16,
             .weight_alignment = 128,
             .folds_taps = true,
-            .parallelism = int64_t{runtime_.capabilities.resident_threads()}} {}
+            .extends_concats = true,
+            .parallelism = int64_t{runtime_.capabilities.resident_threads()},
+            .packing_threads = cpu::usable_cores()} {}
 
   const Target& target() const override { return target_; }
 
   std::unique_ptr<Executable> compile(Program program) override {
-    const ContextScope scope(runtime_.device.context());
     return std::make_unique<CudaExecutable>(std::move(program), runtime_, winners_);
+  }
+
+  std::future<void> wake() override {
+    if (runtime_.device.has_context()) return {};
+    return std::async([this] { runtime_.device.context(); });
   }
 
   Tensor to_host(const Tensor& tensor) override {
@@ -153,6 +192,7 @@ class CudaBackend final : public Backend {
   }
 
   void trim() override {
+    if (!runtime_.device.has_context()) return;
     const ContextScope scope(runtime_.device.context());
     runtime_.contexts.trim();
     runtime_.device.trim();
@@ -170,7 +210,7 @@ void require_usable(int ordinal) {
     fail<DeviceError>("GPU {} ({}) is sm_{}, and hotloop needs sm_{} or later; use device=\"cpu\"",
                       ordinal, gpu.name, gpu.architecture, kOldestArchitecture);
   }
-  nvrtc_info();
+  require_nvrtc_for(gpu.architecture);
 }
 
 LibraryInfo driver_info() {

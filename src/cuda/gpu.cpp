@@ -62,8 +62,7 @@ cuda::Jit& jit_of(const Device& device) {
   static auto& jits = *new std::map<const Device*, cuda::Jit>;
   const std::lock_guard lock(mutex);
   return jits
-      .try_emplace(&device, device.context(), device.capabilities(cuda::kPortableArchitecture),
-                   uncounted)
+      .try_emplace(&device, device, device.capabilities(cuda::kPortableArchitecture), uncounted)
       .first->second;
 }
 

@@ -48,8 +48,16 @@ struct Target {
   /// Convolutions of very few channels are better done with neighbouring taps as more channels.
   bool folds_taps = false;
 
+  /// Products read some of a tensor's channels as fast as all. So a Concat that another one extends
+  /// is the start of that one.
+  bool extends_concats = false;
+
   /// Long reductions are split until there are about this many independent parts.
   int64_t parallelism = 1;
+
+  /// The threads that read the weights and lay them out. Several leave the heap scattered, which
+  /// matters little only if the weights then leave the host.
+  size_t packing_threads = 1;
 
   /// The type in which a step reads a product's operand of `dtype`.
   DType stored_operand(DType dtype) const {

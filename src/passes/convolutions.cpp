@@ -104,7 +104,8 @@ Convolution with_leading_axis(const Convolution& conv) {
           with_each_list(conv.window, prepend), conv.groups};
 }
 
-/// The first spatial axis's positions join the batch, and its taps join the channels.
+/// The first spatial axis's positions join the batch, and its taps join the channels. Within a
+/// group they are the slower of the two, so that runs of channels stay whole.
 Convolution without_leading_axis(const Convolution& conv) {
   const Window& window = conv.window;
   const Dim& taps = window.taps[0];
@@ -117,12 +118,16 @@ Convolution without_leading_axis(const Convolution& conv) {
   const Shape shape =
       merged(conv.image.shape(), conv.image.size(0) * window.sizes[0], conv.image.size(1) * taps);
   const Shape axes = axes_of(shape);
-  Shape coordinates = {floor_div(axes[0], window.sizes[0]), floor_div(axes[1], taps),
+  const int64_t channels = conv.group_channels();
+  const Dim group = floor_div(axes[1], taps * channels);
+  const Dim tap = mod(floor_div(axes[1], channels), taps);
+  Shape coordinates = {floor_div(axes[0], window.sizes[0]),
+                       group * channels + mod(axes[1], channels),
                        mod(axes[0], window.sizes[0]) * window.strides[0] +
-                           mod(axes[1], taps) * window.dilations[0] - window.pads[0]};
+                           tap * window.dilations[0] - window.pads[0]};
   coordinates.insert(coordinates.end(), axes.begin() + 2, axes.end());
   return {reindex_or_fill(conv.image, shape, coordinates, conv.zero()),
-          reshape(conv.weights,
+          reshape(swap_axes(conv.weights, 1, 2),
                   merged(conv.weights.shape(), conv.filters(), conv.group_channels() * taps)),
           with_each_list(window, [](auto& list, int64_t) { list.erase(list.begin()); }),
           conv.groups};

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <future>
 #include <memory>
 #include <span>
 #include <vector>
@@ -96,6 +97,10 @@ class Backend {
   virtual ~Backend() = default;
   virtual const Target& target() const = 0;
   virtual std::unique_ptr<Executable> compile(Program program) = 0;
+
+  /// Makes the device ready on another thread, if it is not. Whoever needs it waits for that, or
+  /// does it, so the result need only be kept for as long as there is other work.
+  virtual std::future<void> wake() { return {}; }
 
   /// `tensor` in host memory, which is itself if it is there already.
   virtual Tensor to_host(const Tensor& tensor) = 0;

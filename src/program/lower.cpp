@@ -7,6 +7,7 @@
 #include "ir/verify.hpp"
 #include "passes/passes.hpp"
 #include "program/lowering/decoding.hpp"
+#include "program/lowering/extended_concats.hpp"
 #include "program/lowering/finish.hpp"
 #include "program/lowering/products.hpp"
 #include "program/verify.hpp"
@@ -34,7 +35,9 @@ class Lowering {
         nodes_(nodes_of(graph.outputs)),
         roles_(assign_roles(nodes_, graph.outputs)),
         scheduler_(roles_, target),
-        products_(scheduler_) {}
+        products_(scheduler_) {
+    if (target.extends_concats) extensions_ = extended_concats(nodes_, roles_);
+  }
 
   Unfinished run() && {
     Program program;
@@ -100,13 +103,22 @@ class Lowering {
   void add_concat(const Value& x) {
     const size_t axis = x.as<Concat>()->axis;
     const Values& parts = x.node().operands;
-    const Value largest =
-        std::ranges::max(parts, {}, [&](const Value& part) { return part.shape()[axis].hint(); });
-    const BufferId storage = scheduler_.place(
-        x, largest.shape()[axis].is(1) ? row_major(x.rank())
-                                       : scheduler_.natural_order(scheduler_.read(largest)));
+    const Value& whole = extensions_.contains(x) ? extensions_.at(x) : x;
+    size_t& written = parts_written_[whole];
+    if (written == 0) {
+      const Value largest =
+          std::ranges::max(parts, {}, [&](const Value& part) { return part.shape()[axis].hint(); });
+      scheduler_.place(whole, largest.shape()[axis].is(1)
+                                  ? row_major(x.rank())
+                                  : scheduler_.natural_order(scheduler_.read(largest)));
+    }
+    const BufferId storage = scheduler_.stock.placements.at(whole).storage;
+    place(x, {storage});
     Dim start = 0;
-    for (const Value& part : parts) {
+    for (const Value& part : std::span(parts).first(std::min(written, parts.size())))
+      start = start + part.shape()[axis];
+    for (; written < parts.size(); ++written) {
+      const Value& part = parts[written];
       LogicalKernel logical = scheduler_.read(part);
       Shape coordinates = axes_of(part.shape());
       coordinates[axis] = coordinates[axis] + start;
@@ -198,6 +210,8 @@ class Lowering {
   Roles roles_;
   Scheduler scheduler_;
   ProductLowering products_;
+  std::unordered_map<Value, Value, ValueHash> extensions_;
+  std::unordered_map<Value, size_t, ValueHash> parts_written_;  ///< Of a Concat that is placed.
 };
 
 }  // namespace
@@ -209,7 +223,7 @@ Program lower(Graph graph, const Target& target) {
   Unfinished parts = Lowering(graph, target).run();
   graph = {};  // So that each weight goes as soon as it has been laid out anew.
   Program program = std::move(parts.program);
-  finish(std::move(parts.steps), std::move(parts.storages), program);
+  finish(std::move(parts.steps), std::move(parts.storages), target.packing_threads, program);
   program.wide_indices = needs_wide_indices(program);
   program.bounds = std::move(bounds);
   if (target.prologue_bytes > 0) join_decoding_steps(program);

@@ -55,6 +55,7 @@ void Unlocked::acquire() {
 void Unlocked::poll() {
   if (is_exiting) throw std::runtime_error("the interpreter is exiting");
   if (gettid() != getpid()) return;  // Only the main thread handles signals.
+  display_.update();
   acquire();
   std::optional<nanobind::python_error> raised;
   if (PyErr_CheckSignals() != 0) raised.emplace();

@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include "base/status_line.hpp"
 #include "hotloop/interrupt.hpp"
 
 namespace hotloop::python {
@@ -10,7 +11,8 @@ namespace hotloop::python {
 /// Makes the process wait, as it exits, until no daemon thread is inside the engine.
 void guard_exit();
 
-/// The GIL is released while it lives, and Ctrl-C raises KeyboardInterrupt.
+/// The GIL is released while it lives, and Ctrl-C raises KeyboardInterrupt. On the main thread, a
+/// long compilation shows its progress.
 class Unlocked {
  public:
   Unlocked();
@@ -24,6 +26,7 @@ class Unlocked {
   void poll();
 
   PyThreadState* thread_ = nullptr;
+  ActivityDisplay display_;
   Interruptible interruptible_;
 };
 

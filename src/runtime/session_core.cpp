@@ -75,6 +75,7 @@ std::vector<runtime::Held> Session::Core::interpret(const Feed& feed, std::optio
   if (manner.link) manner.link(frame);
   if (latest_engine != engine) latest_engine = engine;
 
+  const std::future<void> waking = is_first ? engine->device.backend->wake() : std::future<void>();
   std::vector<runtime::Held> outputs = engine->run(std::move(frame), entropy_, manner);
   if (is_first) first_call_seconds = trace::seconds_between(start, trace::Clock::now());
   return outputs;

@@ -64,18 +64,17 @@ TEST_F(Caches, AFolderThatCannotBeMadeOnlyCostsTime) {
 TEST_F(Caches, ProgramsShareTheirWeightsUntilTheLastIsGone) {
   const auto build = [](Leaves& g) { return Values{g.input({1000}) + g.weights({1000})}; };
   const auto backend = new_backend();
-  const int64_t empty = observed().device_bytes;
   std::optional<Model> first(std::in_place, *backend, build);
-  const int64_t weights = observed().device_bytes - empty;
-  EXPECT_GE(weights, 4000);
+  first->check();
+  const int64_t in_use = observed().device_bytes;
   std::optional<Model> second(std::in_place, *backend, build);
-  EXPECT_EQ(observed().device_bytes - empty, weights);
+  second->check();
+  EXPECT_EQ(observed().device_bytes, in_use);
 
   first.reset();
   second->check();
-  const int64_t in_use = observed().device_bytes;
   second.reset();
-  EXPECT_EQ(in_use - observed().device_bytes, weights);
+  EXPECT_EQ(in_use - observed().device_bytes, 4096);
   Model(*backend, build).check();
 }
 

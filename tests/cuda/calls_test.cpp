@@ -168,6 +168,8 @@ TEST(Refusals, AnUnusableDriverOrCardIsExplained) {
   EXPECT_EXIT(explain_with("FAKE_CUDA_VERSION", "12020"), cleanly, "CUDA 12.2.*version 550");
   EXPECT_EXIT(explain_with("FAKE_CUDA_CARDS", ""), cleanly, "no CUDA-capable device.*nvidia-smi");
   EXPECT_EXIT(explain_with("FAKE_CUDA_CARDS", "70"), cleanly, "is sm_70.*sm_75 or later");
+  EXPECT_EXIT(explain_with("FAKE_CUDA_CARDS", "130"), cleanly,
+              "cannot compile for sm_130; run `pip");
 }
 
 TEST(Refusals, TheDriverDecidesBetweenCuda12And13) {

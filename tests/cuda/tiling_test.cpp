@@ -43,8 +43,28 @@ TEST(Tilings, LeaveRoomForOtherBranches) {
 TEST(Tilings, OfAnEmptyProductHaveATime) {
   const cuda::GemmSizes sizes{.batches = 1, .rows = 0, .columns = 64, .steps = 4};
   const cuda::Capabilities card = cuda::capabilities_of(90, 132);
-  for (const cuda::Tiling& tiling : cuda::best_tilings(true, sizes, card, 1, 12)) {
+  for (const cuda::Tiling& tiling :
+       cuda::best_tilings(cuda::GemmKernel::Wgmma, sizes, card, 1, 12)) {
     EXPECT_TRUE(std::isfinite(cuda::cycles_of(tiling, sizes, card)));
+  }
+}
+
+TEST(Tilings, OfANarrowConvolutionFetchEachPixelOnceForARowOfTaps) {
+  const cuda::GemmSizes sizes{
+      .batches = 1, .rows = 65536, .columns = 32, .steps = 36, .strip = {3, 2}, .lines = 256};
+  const auto best =
+      cuda::best_tilings(cuda::GemmKernel::Wgmma, sizes, cuda::capabilities_of(90, 132), 1, 1);
+  EXPECT_EQ(best.at(0).strip.taps, 3);
+}
+
+TEST(Tilings, LeaveRoomForTwoPortableBlocksOnEveryCard) {
+  const cuda::GemmSizes sizes{.batches = 1, .rows = 8192, .columns = 8192, .steps = 64};
+  for (const auto& [architecture, bytes] :
+       {std::pair{75, 32 << 10}, {80, 81 << 10}, {86, 49 << 10}}) {
+    const auto best = cuda::best_tilings(cuda::GemmKernel::Portable, sizes,
+                                         cuda::capabilities_of(architecture, 40), 1, 1);
+    EXPECT_EQ(best.at(0).rows * best.at(0).columns, 128 * 128);
+    EXPECT_LE(best.at(0).shared_bytes(), bytes);
   }
 }
 

@@ -88,7 +88,8 @@ TEST_F(Tuning, ACandidateThatWritesOtherValuesOrNothingIsRejected) {
   const auto times = [&](double factor) {
     return lower({leaves.input_types(), {x * factor}}, new_backend()->target());
   };
-  const cuda::CompiledProgram program(times(2), runtime);
+  cuda::CompiledProgram program(times(2), runtime);
+  program.upload();
   const std::vector<Tensor> inputs = leaves.make_inputs({});
   const cuda::ContextPool::Lease context = runtime.contexts.take();
   const cuda::TrialRun trial(program, {.inputs = inputs}, std::vector<size_t>(1), *context);

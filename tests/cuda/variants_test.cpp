@@ -48,6 +48,18 @@ TEST_F(Variants, OfADeepConvolution) {
   });
 }
 
+/// It has as many pixels as fill the card, for which narrow convolutions take strips.
+TEST_F(Variants, OfNarrowConvolutions) {
+  const int64_t multiprocessors = cuda::Device::get(0).info().multiprocessors;
+  for (const auto& [channels, sliding] :
+       {std::pair<int64_t, Sliding>{40, {3, 1}}, {12, {2, 3, 1, 5}}}) {
+    check_each([&, channels = channels, sliding = sliding](Leaves& g) {
+      const Value x = convolution(g, g.input({2, channels, 4 * multiprocessors, 37}), 24, sliding);
+      return Values{relu(x + g.input(x.shape()))};
+    });
+  }
+}
+
 TEST_F(Variants, OfANormAndADepthwiseConvolution) {
   check_each([](Leaves& g) {
     return Values{convolution(g, normalized(g.input({2, 24, 9, 12}), {1}), 24, {3, 1}, 24)};

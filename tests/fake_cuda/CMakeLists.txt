@@ -40,11 +40,15 @@ set(nvrtc FAKE_CUDA_NVRTC=1)
 add_fake_card_test(cuda_on_sm90 90 cuda_test * ${nvrtc})
 add_fake_card_test(tuning_on_cuda_12 80:4 cuda_test Libraries.*:Tuning.Equal* FAKE_CUDA_VERSION=12040)
 add_fake_card_test(variants_on_small_sm90 90:2 cuda_test Variants.* ${nvrtc})
-add_fake_card_test(variants_on_small_sm80 80:4 cuda_test Variants.*:Graphs.*)
+add_fake_card_test(graphs_on_small_sm80 80:4 cuda_test Graphs.*)
+add_fake_card_test(variants_on_small_sm86 86:4 cuda_test Variants.*)
+add_fake_card_test(variants_on_small_sm120 120:2 cuda_test Variants.* ${nvrtc})
 add_fake_card_test(tf32_on_sm90 90 program_test */cuda_tf32 ${nvrtc})
 add_fake_card_test(fp16_on_sm90 90 program_test Products.*/cuda_fp16:Loops.*/cuda_fp16)
 add_fake_card_test(products_on_sm80 80 program_test Products.*/cuda_tf32:Loops.*/cuda_tf32
                    HOTLOOP_CUDA=guard)
+add_fake_card_test(products_on_sm120 120:40 program_test Products.*/cuda_tf32:Quantized.*/cuda_tf32)
+add_fake_card_test(fp16_on_sm75 75:40 program_test Products.*/cuda_fp16)
 add_fake_card_test(fp32_on_sm75 75 program_test */cuda_fp32 HOTLOOP_CUDA=guard)
 
 # Compiling for four architectures is slow, so a sample of each kind of kernel does it.

@@ -91,7 +91,7 @@ CUmodule new_module(void* library, size_t file_bytes, bool clusters) {
 CUresult cuModuleLoadData(CUmodule* module, const void* cubin) {
   if (fake::settings().dry) {
     return in_context([&] {
-      *module = new_module(dlopen(nullptr, RTLD_NOW), 0, fake::current_card().architecture == 90);
+      *module = new_module(dlopen(nullptr, RTLD_NOW), 0, fake::current_card().architecture >= 90);
     });
   }
   fake::Unit unit;

@@ -2,6 +2,7 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "compiler.hpp"
@@ -49,6 +50,23 @@ Unit Unit::from_cubin(const void* cubin) {
 nvrtcResult nvrtcVersion(int* major, int* minor) {
   *major = fake::settings().driver_version / 1000;
   *minor = fake::settings().driver_version % 1000 / 10;
+  return NVRTC_SUCCESS;
+}
+
+namespace {
+constexpr std::array kArchitectures = {75, 80, 86, 89, 90, 100, 120};
+}
+
+nvrtcResult nvrtcGetNumSupportedArchs(int* count) {
+  *count =
+      static_cast<int>(kArchitectures.size()) - (fake::settings().driver_version < 12080 ? 2 : 0);
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int* architectures) {
+  int count = 0;
+  nvrtcGetNumSupportedArchs(&count);
+  std::copy_n(kArchitectures.begin(), count, architectures);
   return NVRTC_SUCCESS;
 }
 

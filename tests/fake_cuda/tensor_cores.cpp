@@ -84,7 +84,8 @@ void multiply_fragments(Operand type, Warp& warp) {
   }
 }
 
-/// Reads a row through a matrix descriptor for a depth-major tile in a swizzle.
+/// Reads a row through a matrix descriptor for a depth-major tile in a swizzle. The swizzle follows
+/// the address, so a descriptor may start at any row.
 Row row_of(Operand type, uint64_t descriptor, unsigned row) {
   const unsigned start = (descriptor & 0x3fff) << 4;
   const unsigned group_stride = (descriptor >> 32 & 0x3fff) << 4;
@@ -166,9 +167,6 @@ void wgmma(Operand type, void* sums, int count, unsigned long long a, unsigned l
   require(warpgroup().members == kWarpgroupSize, "wgmma needs a whole warpgroup");
   for (const uint64_t descriptor : {a, b}) {
     require(descriptor >> 62 != 0, "only swizzled tiles are simulated");
-    const unsigned row_bytes = 256 >> (descriptor >> 62);
-    require((descriptor << 4) % (8UL * row_bytes) < row_bytes,
-            "a swizzled tile must start at a multiple of 8 rows");
   }
   current->products.add({type, sums, count, a, b, keep});
 }

@@ -15,6 +15,7 @@ constexpr Target kGpu{.precision = Precision::TF32,
                       .fuses_attention = true,
                       .operand_alignment = 16,
                       .folds_taps = true,
+                      .extends_concats = true,
                       .parallelism = 1 << 18};
 
 class Fusion : public testing::Test {
@@ -53,6 +54,14 @@ TEST_F(Fusion, BranchesWriteTheirConcatenationInPlace) {
   const Value x = convolution(g, image(), 32, {1});
   const Value joined = concat({relu(convolution(g, x, 8, {1})), convolution(g, x, 24, {3, 1})}, 1);
   EXPECT_EQ(steps_of({convolution(g, joined, 8, {1})}), "KCCCC");
+}
+
+TEST_F(Fusion, GrowingConcatenationsStoreEachPartOnce) {
+  const Program program = lowered({dense_block(g, convolution(g, image(), 32, {1}), 4)});
+  size_t stores = 0;
+  for (const Step& step : program.steps) stores += kernel_of(step)->stores.size();
+  // The first part is also read by itself, and the others are only parts.
+  EXPECT_EQ(stores, program.steps.size() + 1) << str(program);
 }
 
 TEST_F(Fusion, SiblingConvolutionsAreOne) {

@@ -236,6 +236,18 @@ TEST_P(Products, BranchesThatAreConcatenated) {
       {{5, 6}, {12, 17}});
 }
 
+TEST_P(Products, ConcatenationsThatGrow) {
+  check(
+      [](Leaves& g) {
+        const Value x = convolution(g, g.input({2, 8, g.size(0), 7}), 24, {1});
+        const Value y = convolution(g, x, 8, {1});
+        const Value start = concat({x, y}, 1);
+        return Values{dense_block(g, x, 4), start, concat({x, y, -y}, 1), concat({x, y, x}, 1),
+                      start * 2};
+      },
+      {{5}, {9}});
+}
+
 TEST_P(Products, ChannelNormAndAGateBetweenConvolutions) {
   check(
       [](Leaves& g) {

@@ -56,4 +56,12 @@ Value linear(Leaves& leaves, const Value& x, int64_t columns) {
   return cast(sums + leaves.weights({columns}, sums.dtype()), x.dtype());
 }
 
+Value dense_block(Leaves& leaves, const Value& image, int layers) {
+  Values seen = {image};
+  for (int layer = 0; layer < layers; ++layer) {
+    seen.push_back(relu(convolution(leaves, concat(seen, 1), 16, {3, 1})));
+  }
+  return seen.back();
+}
+
 }  // namespace hotloop::test

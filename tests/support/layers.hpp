@@ -25,4 +25,7 @@ ir::Value convolution(Leaves& leaves, const ir::Value& image, int64_t filters,
                       const Sliding& sliding, int64_t groups = 1);
 ir::Value linear(Leaves& leaves, const ir::Value& x, int64_t columns);
 
+/// Convolutions that each read the image and the results of all those before. Gives the last.
+ir::Value dense_block(Leaves& leaves, const ir::Value& image, int layers);
+
 }  // namespace hotloop::test

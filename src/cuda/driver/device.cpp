@@ -45,8 +45,16 @@ GpuInfo describe_gpu(int ordinal) {
   return info;
 }
 
-Device::Device(int ordinal) : info_(describe_gpu(ordinal)) {
-  driver().cuDevicePrimaryCtxRetain(&context_, handle_of(ordinal));
+Device::Device(int ordinal) : info_(describe_gpu(ordinal)), ordinal_(ordinal) {}
+
+CUcontext Device::context() const {
+  if (has_context()) return context_;
+  const std::lock_guard lock(context_mutex_);
+  if (CUcontext made = nullptr; !has_context()) {
+    driver().cuDevicePrimaryCtxRetain(&made, handle_of(ordinal_));
+    context_ = made;
+  }
+  return context_;
 }
 
 Device& Device::get(int ordinal) {
@@ -64,6 +72,7 @@ Capabilities Device::capabilities(std::optional<int> acts_as) const {
   const Capabilities other = capabilities_of(*acts_as, info_.multiprocessors);
   card.shared_bytes = std::min(card.shared_bytes, other.shared_bytes);
   card.threads = std::min(card.threads, other.threads);
+  card.reserved_bytes = other.reserved_bytes;
   using C = Capabilities;
   for (const auto has :
        {&C::mma, &C::float8, &C::wgmma, &C::async_copy, &C::tma, &C::clusters, &C::pdl}) {

@@ -1,6 +1,7 @@
 // A GPU, as all the sessions of a process share it.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <mutex>
 #include <optional>
@@ -19,11 +20,13 @@ GpuInfo describe_gpu(int ordinal);
 /// Never destroyed, since results may outlive every session.
 class Device {
  public:
-  /// The first call for a GPU takes a share in its primary context.
   static Device& get(int ordinal);
 
   const GpuInfo& info() const { return info_; }
-  CUcontext context() const { return context_; }
+
+  /// The primary context. The first call takes a share in it, which is slow if it must be made.
+  CUcontext context() const;
+  bool has_context() const { return context_ != nullptr; }
 
   /// With `acts_as`, only what a card of that architecture has too.
   Capabilities capabilities(std::optional<int> acts_as = {}) const;
@@ -51,7 +54,9 @@ class Device {
   void reclaim_retired(bool at_once);
 
   GpuInfo info_;
-  CUcontext context_ = nullptr;
+  int ordinal_;
+  mutable std::mutex context_mutex_;
+  mutable std::atomic<CUcontext> context_ = nullptr;
   ResultPool pinned_results_{Memory::Host, size_t{1} << 29, size_t{1} << 30};
   ResultPool device_results_{Memory::Device, size_t{1} << 30, SIZE_MAX};
 

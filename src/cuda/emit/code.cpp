@@ -108,10 +108,13 @@ std::string Code::name(std::string_view type, const std::string& expression) {
 
 std::string Code::field(Generated::Field field, std::string_view type, size_t size) {
   field.is_live = program_.is_bounded(field.value);
+  const std::string name = fmt::format("a{}", fields_.size());
+  const bool is_own = sizes_ == Sizes::OwnArguments && field.kind != Kind::Buffer;
   const auto [known, is_new] =
-      fields_.try_emplace(fmt::format("{} {} {} {}", static_cast<int>(field.kind), type,
-                                      field.buffer, field.value.hash()),
-                          fmt::format("a{}", fields_.size()));
+      fields_.try_emplace(is_own ? name
+                                 : fmt::format("{} {} {} {}", static_cast<int>(field.kind), type,
+                                               field.buffer, field.value.hash()),
+                          name);
   if (is_new) {
     if (field.is_live) size = sizeof(uint64_t);
     const size_t alignment =
@@ -127,7 +130,8 @@ std::string Code::field(Generated::Field field, std::string_view type, size_t si
 
 std::string Code::size(const Dim& value) {
   const int64_t constant = value.constant();
-  if (value.is_constant() && (sizes_ == Sizes::Literal || constant <= kLargestSharedLiteral)) {
+  const bool is_small = sizes_ == Sizes::Arguments && constant <= kLargestSharedLiteral;
+  if (value.is_constant() && (sizes_ == Sizes::Literal || is_small)) {
     return wide_ ? wide(value) : std::to_string(static_cast<int32_t>(constant));
   }
   return wide_ ? field({.kind = Kind::Int64, .value = value}, "long long", 8)
@@ -142,7 +146,7 @@ std::string Code::wide(const Dim& value) {
 }
 
 std::string Code::quotient(const std::string& number, const Dim& divisor) {
-  if (divisor.is(1)) return number;
+  if (divisor.is(1) && (wide_ || sizes_ != Sizes::OwnArguments)) return number;
   if (wide_ || (divisor.is_constant() && sizes_ == Sizes::Literal)) {
     return name("Index", fmt::format("Index(Unsigned({}) / {})", number, size(max(divisor, 1))));
   }

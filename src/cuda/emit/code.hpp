@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/scoped_value.hpp"
 #include "cuda/emit/launch.hpp"
 
 namespace hotloop::cuda {
@@ -87,9 +88,15 @@ class Code {
   enum class Sizes : uint8_t {
     Literal,
     Arguments,  ///< Large constants too, so that layers of many sizes share one compiled kernel.
+    /// Each use of a size is an argument, so that sizes which happen to be equal or small make no
+    /// new source. It hides from the compiler what is common to two expressions.
+    OwnArguments,
   };
 
   explicit Code(const Program& program, Sizes sizes = Sizes::Literal);
+
+  /// Spells sizes in another way while the result lives.
+  [[nodiscard]] ScopedValue<Sizes> spelling(Sizes sizes) { return {sizes_, sizes}; }
 
   void line(std::string_view text);
 

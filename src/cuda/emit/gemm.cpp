@@ -1,4 +1,4 @@
-// Matmul and convolution, on the kernels of gemm_hopper.cuh and gemm_portable.cuh.
+// Matmul and convolution, on the kernels of gemm_tma.cuh and gemm_portable.cuh.
 #include <algorithm>
 #include <cmath>
 
@@ -20,9 +20,9 @@ class Gemm final : public StepKernels {
         is_bounded_(shape_.is_bounded(context.program)) {}
 
   size_t variants(Symbols symbols) const override {
-    const bool wgmma = suits_wgmma(symbols);
-    return best_tilings(wgmma, sizes(symbols), context_.device, context_.width, wgmma ? 12 : 4)
-        .size();
+    const GemmKernel kernel = kernel_at(symbols);
+    const size_t most = kernel == GemmKernel::Portable ? 6 : 12;
+    return best_tilings(kernel, sizes(symbols), context_.device, context_.width, most).size();
   }
 
   size_t lasting_variant(Symbols symbols) const override {
@@ -31,7 +31,7 @@ class Gemm final : public StepKernels {
 
   double cycles(Symbols symbols, size_t variant) const override {
     const Tiling tiling = tiling_of(symbols, variant);
-    if (variant != 0 && tiling.wgmma != suits_wgmma(symbols)) return INFINITY;
+    if (variant != 0 && tiling.kernel != kernel_at(symbols)) return INFINITY;
     return cycles_of(tiling, sizes(symbols), context_.device);
   }
 
@@ -53,17 +53,18 @@ class Gemm final : public StepKernels {
         forms_.get(tiling, [&] { return generate(tiling); }).launch(symbols, addresses)};
     Launch& launch = launches[0];
     launch.threads = tiling.threads();
-    if (tiling.wgmma) {
+    if (tiling.has_tma()) {
       const int64_t room = int64_t{tiling.blocks} * context_.device.multiprocessors;
       const int64_t at_once = tiling.splits == 1 ? std::min(tiles, room) : tiles;
       // Shared memory that a block does not take is room for the kernels that run beside it.
       Tiling used = tiling;
+      const int64_t steps = now.steps * (128 / tiling.step_bytes) / tiling.strip.taps;
       used.stages = static_cast<int>(std::min<int64_t>(
-          tiling.stages, ceil_div(tiles, at_once) * ceil_div(now.steps, tiling.splits)));
+          tiling.stages, ceil_div(tiles, at_once) * ceil_div(steps, tiling.splits)));
       launch.shared_bytes = used.shared_bytes();
       launch.grid[0] = at_once * tiling.splits;
       launch.cluster = tiling.splits;
-      launch.tensor_maps = shape_.tensor_maps(tiling.rows, tiling.columns, symbols, addresses);
+      launch.tensor_maps = shape_.tensor_maps(tiling, symbols, addresses);
       return launches;
     }
     launch.shared_bytes = tiling.shared_bytes();
@@ -74,25 +75,40 @@ class Gemm final : public StepKernels {
   }
 
  private:
-  static bool has_partial_sums(const Tiling& tiling) { return !tiling.wgmma && tiling.splits > 1; }
-
-  GemmSizes sizes(Symbols symbols) const {
-    return {ir::count_at(shape_.batch, {symbols}), shape_.rows().evaluate({symbols}),
-            shape_.columns().evaluate({symbols}), shape_.steps.evaluate({symbols})};
+  static bool has_partial_sums(const Tiling& tiling) {
+    return !tiling.has_tma() && tiling.splits > 1;
   }
 
-  bool suits_wgmma(Symbols symbols) const {
+  GemmSizes sizes(Symbols symbols) const {
+    constexpr int kTransposedPadding = 8;  // As in tile.cuh.
+    const auto padding_of = [](const View& view) {
+      return runs_along_depth(view) ? 0 : kTransposedPadding;
+    };
+    return {ir::count_at(shape_.batch, {symbols}),
+            shape_.rows().evaluate({symbols}),
+            shape_.columns().evaluate({symbols}),
+            full_steps_.evaluate({symbols}),
+            padding_of(shape_.a) + padding_of(shape_.b),
+            is_plain_,
+            shape_.strip(),
+            lines_.evaluate({symbols})};
+  }
+
+  GemmKernel kernel_at(Symbols symbols) const {
     const GemmSizes now = sizes(symbols);
     // Split-K over a cluster has only eight parts, which is too few for a long, thin product.
     const bool is_thin =
         now.steps > 1024 && now.batches * now.rows * now.columns < int64_t{64} * 64 * 8;
-    return context_.device.wgmma && !is_plain_ && !is_bounded_ && !is_thin &&
-           shape_.suits_tensor_maps(symbols);
+    if (!context_.device.tma || is_plain_ || is_bounded_ || is_thin ||
+        !shape_.suits_tensor_maps(symbols)) {
+      return GemmKernel::Portable;
+    }
+    return context_.device.wgmma ? GemmKernel::Wgmma : GemmKernel::Tma;
   }
 
   Tiling tiling_of(Symbols symbols, size_t variant) const {
     if (const auto tiling = forms_.lasting(variant)) return *tiling;
-    return best_tilings(suits_wgmma(symbols), sizes(symbols), context_.device, context_.width,
+    return best_tilings(kernel_at(symbols), sizes(symbols), context_.device, context_.width,
                         variant + 1)
         .at(variant);
   }
@@ -113,24 +129,39 @@ class Gemm final : public StepKernels {
             {{kWorkspace, ir::flatten_index(ir::axes_of(outer), outer), 0}}};
   }
 
-  void write_window(ProblemWriter& problem) const {
+  void write_window(ProblemWriter& problem, const Tiling& tiling) const {
     const ConvStep& conv = *shape_.conv;
     Code& code = problem.code;
-    problem.constant("kTapsX", conv.taps[1]);
-    problem.constant("kDilationY", conv.dilations[0]);
-    problem.constant("kDilationX", conv.dilations[1]);
-    problem.size("steps_a_tap", shape_.steps_a_tap);
-    code.open("Index tap_of(Index step) const");
-    code.line(fmt::format("return {};", code.quotient("step", shape_.steps_a_tap)));
-    code.close();
+    const auto write_quotient = [&](std::string_view name, const ir::Dim& divisor) {
+      code.open(fmt::format("Index {}(Index number) const", name));
+      code.line(fmt::format("return {};", code.quotient("number", divisor)));
+      code.close();
+    };
+    const int64_t taps_x = conv.taps[1] / tiling.strip.taps;
+    problem.size("taps_x", taps_x);
+    problem.size("dilation_y", conv.dilations[0]);
+    problem.size("dilation_x", conv.dilations[1]);
+    problem.size("steps_a_tap", shape_.steps_a_tap(tiling));
+    write_quotient("tap_of", shape_.steps_a_tap(tiling));
+    write_quotient("row_of_tap", taps_x);
     code.open("Window<Index> window(Index row) const");
-    code.unflatten("row", {conv.batch, conv.output_size[0], conv.output_size[1]}, 0);
-    code.line(fmt::format("return {{i0, i1 * {} - {}, i2 * {} - {}}};", conv.strides[0],
-                          code.index(conv.pads[0]), conv.strides[1], code.index(conv.pads[1])));
+    code.unflatten("row",
+                   {conv.batch, conv.output_size[0], conv.output_size[1] + tiling.strip.halo}, 0);
+    const auto start = [&](size_t axis) {
+      const std::string stride = code.index(conv.strides[axis]);
+      return fmt::format("i{} * {} - {}", axis + 1, stride, code.index(conv.pads[axis]));
+    };
+    const std::string y = start(0);
+    code.line(fmt::format("return {{i0, {}, {}}};", y, start(1)));
     code.close();
   }
 
-  void write_wgmma(ProblemWriter& problem, const Tiling& tiling) const {
+  void write_tma(ProblemWriter& problem, const Tiling& tiling) const {
+    problem.constant("kByWarpgroups", tiling.kernel == GemmKernel::Wgmma);
+    const Strip strip = tiling.strip;
+    problem.constant("kStripTaps", strip.taps);
+    problem.constant("kStripDilation", strip.halo / std::max(strip.taps - 1, 1));
+    problem.constant("kHaloRows", strip.halo_rows());
     problem.constant("kSplits", tiling.splits);
     problem.constant("kRegisters", tiling.raised_registers());
     problem.constant("kBIsConstant",
@@ -154,12 +185,8 @@ class Gemm final : public StepKernels {
     }
   }
 
-  void write_portable(ProblemWriter& problem, const Tiling& tiling) const {
+  void write_portable(ProblemWriter& problem) const {
     problem.constant("kPlainly", is_plain_);
-    problem.constant("kWarpsAcross", tiling.rows == 32 || tiling.columns == 128 ||
-                                             (tiling.rows == 64 && tiling.columns == 64)
-                                         ? 2
-                                         : 1);
     problem.constant("kAAlongDepth", runs_along_depth(shape_.a));
     problem.constant("kBAlongDepth", runs_along_depth(shape_.b));
     problem.operand("a", shape_.a, shape_.batch);
@@ -184,32 +211,41 @@ class Gemm final : public StepKernels {
   Generated generate(const Tiling& tiling) const {
     const Kernel epilogue =
         has_partial_sums(tiling) ? partial_sums(tiling.splits) : shape_.epilogue;
-    ProblemWriter problem(context_.program, shape_.element, epilogue, tiling.wgmma);
+    const bool has_strips = tiling.strip.taps > 1;
+    const RowGaps gaps =
+        has_strips ? RowGaps{shape_.conv->output_size[1], lines_, tiling.strip.halo} : RowGaps{};
+    ProblemWriter problem(context_.program, shape_.element, epilogue, tiling.has_tma(), gaps);
     problem.constant("kIsConv", shape_.conv != nullptr);
     problem.type("Weight", shape_.weight);
-    problem.constant("kStepBytes", static_cast<int>(shape_.step_bytes));
+    problem.constant("kStepBytes", static_cast<int>(shape_.step_bytes(tiling)));
+    problem.constant("kWarpsAcross", tiling.warps_across());
     problem.constant("kTileRows", tiling.rows);
     problem.constant("kTileColumns", tiling.columns);
     problem.constant("kStages", tiling.stages);
+    const auto own = problem.code.spelling(Code::Sizes::OwnArguments);
     problem.size("depth", shape_.depth);
-    problem.size("steps", shape_.steps);
+    problem.size("steps", shape_.steps(tiling));
     problem.tiles(shape_.batch, tiling.rows, tiling.columns);
-    if (shape_.conv != nullptr) write_window(problem);
-    const std::string name = fmt::format("{}_{}x{}", shape_.conv != nullptr ? "conv" : "matmul",
+    if (shape_.conv != nullptr) write_window(problem, tiling);
+    const std::string name = fmt::format("{}_{}x{}",
+                                         has_strips               ? "strips"
+                                         : shape_.conv != nullptr ? "conv"
+                                                                  : "matmul",
                                          tiling.rows, tiling.columns);
-    if (tiling.wgmma) {
-      write_wgmma(problem, tiling);
-      return problem.finish(
-          fmt::format("hopper_{}_split{}_by{}", name, tiling.splits, tiling.blocks),
-          tiling.threads(), tiling.blocks, "HopperGemm<Problem>(problem).run();",
-          "gemm_hopper.cuh");
+    if (tiling.has_tma()) {
+      write_tma(problem, tiling);
+      return problem.finish(fmt::format("tma_{}_split{}_by{}", name, tiling.splits, tiling.blocks),
+                            tiling.threads(), tiling.blocks, "TmaGemm<Problem>(problem).run();",
+                            "gemm_tma.cuh");
     }
-    write_portable(problem, tiling);
+    write_portable(problem);
     return problem.finish(name, tiling.threads(), tiling.blocks, "run_portable_gemm(problem);",
                           "gemm_portable.cuh");
   }
 
   GemmShape shape_;
+  ir::Dim full_steps_ = shape_.steps(Tiling{});
+  ir::Dim lines_ = shape_.conv != nullptr ? shape_.conv->batch * shape_.conv->output_size[0] : 0;
   EmitContext context_;
   bool is_plain_;
   bool is_bounded_;

@@ -8,6 +8,7 @@ namespace hotloop::cuda {
 namespace {
 
 constexpr size_t kMapAxes = 4;
+constexpr int64_t kLargestHalo = 64;
 
 /// The stride between neighbouring pixels, if each output pixel reads just its own input pixel
 /// and that stride is the same throughout.
@@ -56,8 +57,29 @@ GemmShape::GemmShape(const ConvStep& step, const Program& program)
     b.strides = {b.strides[0], 1};
   } else {
     conv = &step;
-    steps = steps * (step.taps[0] * step.taps[1]);
   }
+}
+
+int64_t GemmShape::step_bytes(const Tiling& tiling) const {
+  if (!depth.is_constant()) return tiling.step_bytes;
+  const int64_t bytes = depth.constant() * static_cast<int64_t>(size_of(element));
+  return bytes > 64 ? tiling.step_bytes : bytes > 32 ? 64 : 32;
+}
+
+ir::Dim GemmShape::steps_a_tap(const Tiling& tiling) const {
+  return ir::ceil_div(depth, step_bytes(tiling) / static_cast<int64_t>(size_of(element)));
+}
+
+ir::Dim GemmShape::steps(const Tiling& tiling) const {
+  return steps_a_tap(tiling) *
+         (conv != nullptr ? conv->taps[0] * conv->taps[1] / tiling.strip.taps : 1);
+}
+
+Strip GemmShape::strip() const {
+  if (conv == nullptr || conv->strides[1] != 1) return {};
+  const int64_t halo = (conv->taps[1] - 1) * conv->dilations[1];
+  if (halo > kLargestHalo) return {};
+  return {static_cast<int>(conv->taps[1]), static_cast<int>(halo)};
 }
 
 bool GemmShape::is_bounded(const Program& program) const {
@@ -77,7 +99,8 @@ bool GemmShape::suits_tensor_maps(Symbols symbols) const {
   if (largest > INT32_MAX / 2) return false;
   for (size_t axis = 0; conv != nullptr && axis < 2; ++axis) {
     const auto [lower, upper] = corners(*conv, axis, symbols);
-    if (std::min(lower, upper) < -128 || std::max(lower, upper) > 127 || conv->strides[axis] > 8 ||
+    if (std::min(lower, upper) < -128 ||
+        std::max(lower, upper + (axis == 1 ? strip().halo : 0)) > 127 || conv->strides[axis] > 8 ||
         (conv->taps[axis] - 1) * conv->dilations[axis] > 255) {
       return false;
     }
@@ -85,10 +108,10 @@ bool GemmShape::suits_tensor_maps(Symbols symbols) const {
   return true;
 }
 
-std::vector<TensorMap> GemmShape::tensor_maps(int tile_rows, int tile_columns, Symbols symbols,
+std::vector<TensorMap> GemmShape::tensor_maps(const Tiling& tiling, Symbols symbols,
                                               const Addresses& addresses) const {
   const size_t bytes = size_of(element);
-  const auto step = static_cast<uint32_t>(step_bytes / bytes);
+  const auto step = static_cast<uint32_t>(step_bytes(tiling) / bytes);
   const auto describe = [&](size_t slot, const View& view, ir::Shape sizes,
                             std::vector<uint32_t> box) {
     TensorMap map{slot * 128, element,
@@ -111,8 +134,8 @@ std::vector<TensorMap> GemmShape::tensor_maps(int tile_rows, int tile_columns, S
     }
     return map;
   };
-  const auto down = static_cast<uint32_t>(tile_rows);
-  const auto across = static_cast<uint32_t>(tile_columns);
+  const auto down = static_cast<uint32_t>(tiling.rows + tiling.strip.halo_rows());
+  const auto across = static_cast<uint32_t>(tiling.columns);
   if (conv == nullptr) {
     const auto matrices = [&](const ir::Dim& lines) {
       ir::Shape sizes = batch;
@@ -131,6 +154,7 @@ std::vector<TensorMap> GemmShape::tensor_maps(int tile_rows, int tile_columns, S
     image.upper_corner[1 - axis] = static_cast<int>(upper);
     image.pixel_strides[1 - axis] = static_cast<uint32_t>(conv->strides[axis]);
   }
+  image.upper_corner[0] += tiling.strip.halo;
   return {image,
           describe(1, b, {columns(), conv->taps[0], conv->taps[1], depth}, {step, 1, 1, across})};
 }

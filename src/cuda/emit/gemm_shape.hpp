@@ -2,13 +2,9 @@
 // them.
 #pragma once
 
-#include "cuda/emit/launch.hpp"
+#include "cuda/emit/tiling.hpp"
 
 namespace hotloop::cuda {
-
-inline int64_t step_bytes_for(const ir::Dim& bytes) {
-  return !bytes.is_constant() || bytes.constant() > 64 ? 128 : bytes.constant() > 32 ? 64 : 32;
-}
 
 struct GemmShape {
   explicit GemmShape(const MatMulStep& step, const Program& program);
@@ -26,11 +22,14 @@ struct GemmShape {
   const ConvStep* conv = nullptr;
 
   /// A step through the depth. A short depth gets a short one, which TMA need not fill with zeros.
-  int64_t step_bytes = step_bytes_for(depth * static_cast<int64_t>(size_of(element)));
+  int64_t step_bytes(const Tiling& tiling) const;
 
   /// The steps through the depth of one tap, and of all.
-  ir::Dim steps_a_tap = ir::ceil_div(depth, step_bytes / static_cast<int64_t>(size_of(element)));
-  ir::Dim steps = steps_a_tap;
+  ir::Dim steps_a_tap(const Tiling& tiling) const;
+  ir::Dim steps(const Tiling& tiling) const;
+
+  /// The taps along the width, if they can be one strip.
+  Strip strip() const;
 
   const ir::Dim& rows() const { return epilogue.outer[batch.size()]; }
   const ir::Dim& columns() const { return epilogue.outer.back(); }
@@ -41,7 +40,7 @@ struct GemmShape {
   bool suits_tensor_maps(Symbols symbols) const;
 
   /// The maps of `a` and `b`, for tiles of this size.
-  std::vector<TensorMap> tensor_maps(int tile_rows, int tile_columns, Symbols symbols,
+  std::vector<TensorMap> tensor_maps(const Tiling& tiling, Symbols symbols,
                                      const Addresses& addresses) const;
 };
 

@@ -9,8 +9,11 @@ namespace hotloop::cuda {
 using Kind = Instruction::Kind;
 
 ProblemWriter::ProblemWriter(const Program& program, DType element, const Kernel& epilogue,
-                             bool has_maps)
-    : code(program, Code::Sizes::Arguments), program_(program), epilogue_(epilogue) {
+                             bool has_maps, RowGaps gaps)
+    : code(program, Code::Sizes::Arguments),
+      program_(program),
+      epilogue_(epilogue),
+      gaps_(std::move(gaps)) {
   code.open("struct Problem");
   code.line("using Index = ::Index;");
   type("Element", element);
@@ -22,9 +25,13 @@ ProblemWriter::ProblemWriter(const Program& program, DType element, const Kernel
       code.line(fmt::format("const TensorMap* {0}_map() const {{ return &arguments.{0}; }}", name));
     }
   }
-  size("rows", epilogue.outer[epilogue.outer.size() - 2]);
+  size("rows", rows());
   size("columns", epilogue.outer.back());
   write_epilogue();
+}
+
+ir::Dim ProblemWriter::rows() const {
+  return epilogue_.outer[epilogue_.outer.size() - 2] + gaps_.lines * gaps_.gap;
 }
 
 void ProblemWriter::size(std::string_view name, const ir::Dim& value, size_t parameters) {
@@ -53,13 +60,15 @@ void ProblemWriter::operand(std::string_view name, const View& view, const ir::S
 
 void ProblemWriter::tiles(const ir::Shape& batch, int tile_rows, const ir::Dim& tile_columns) {
   const ir::Shape& outer = epilogue_.outer;
-  const ir::Shape grid = {ir::count_of(batch), ir::ceil_div(outer[outer.size() - 2], tile_rows),
+  const ir::Shape grid = {ir::count_of(batch), ir::ceil_div(rows(), tile_rows),
                           ir::ceil_div(outer.back(), tile_columns)};
   size("batches", grid[0]);
   size("tiles", ir::count_of(grid));
   code.open("Corner<Index> locate(Index number) const");
-  code.unflatten("number", grid, 0);
-  code.line(fmt::format("return {{{}, i1 * {}, i2 * {}}};", grid[0].is(1) ? "0" : "i0", tile_rows,
+  const size_t first = grid[0].is(1) ? 1 : 0;
+  code.unflatten("number", ir::Shape(grid.begin() + static_cast<int64_t>(first), grid.end()),
+                 first);
+  code.line(fmt::format("return {{{}, i1 * {}, i2 * {}}};", first == 1 ? "0" : "i0", tile_rows,
                         tile_columns.constant()));
   code.close();
 }
@@ -67,8 +76,17 @@ void ProblemWriter::tiles(const ir::Shape& batch, int tile_rows, const ir::Dim& 
 void ProblemWriter::open_method(std::string_view result, std::string_view name,
                                 std::string_view more_parameters) {
   const size_t rank = epilogue_.outer.size();
-  code.open(fmt::format("{} {}(Index batch, Index i{}, Index i{}{}) const", result, name, rank - 2,
+  const std::string row = fmt::format("i{}", rank - 2);
+  code.open(fmt::format("{} {}(Index batch, Index {}, Index i{}{}) const", result, name, row,
                         rank - 1, more_parameters));
+  if (gaps_.gap > 0) {  // A row in a gap loads what the one before the gap does.
+    const std::string line = code.quotient(row, gaps_.line + gaps_.gap);
+    const std::string length = code.index(gaps_.line);
+    code.line(
+        fmt::format("const Index along = {} - {} * ({} + {});", row, line, length, gaps_.gap));
+    code.line(fmt::format("const bool exists = along < {};", length));
+    code.line(fmt::format("{0} = {1} * {2} + lesser<Index>(along, {2} - 1);", row, line, length));
+  }
   code.unflatten("batch", ir::Shape(epilogue_.outer.begin(), epilogue_.outer.end() - 2), 0);
 }
 
@@ -147,6 +165,10 @@ void ProblemWriter::write_finish(std::span<const EarlyLoad> loads, const ir::Sha
   for (size_t position = 0; position < instructions.size(); ++position) {
     if (instructions[position].kind != Kind::Product) continue;
     supply(position, instructions[position].bits == 0 ? "product" : "twin");
+  }
+  if (gaps_.gap > 0) {
+    for (const Store& store : epilogue_.stores) finisher.prepare(store);
+    code.line("if (!exists) return;");
   }
   for (const Store& store : epilogue_.stores) finisher.store(store);
   code.close();

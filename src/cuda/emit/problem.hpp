@@ -8,12 +8,19 @@
 
 namespace hotloop::cuda {
 
+/// The kernel counts `gap` more rows after each `line` of the epilogue's, and they give no result.
+struct RowGaps {
+  ir::Dim line = 1;
+  ir::Dim lines = 0;
+  int gap = 0;
+};
+
 class ProblemWriter {
  public:
   /// The epilogue's last two axes are the rows and the columns. With `has_maps`, the arguments
   /// start with the tensor maps `a` and `b`.
   ProblemWriter(const Program& program, DType element, const Kernel& epilogue,
-                bool has_maps = false);
+                bool has_maps = false, RowGaps gaps = {});
 
   template <class T>
   void constant(std::string_view name, T value) {
@@ -47,6 +54,7 @@ class ProblemWriter {
     size_t words;
   };
 
+  ir::Dim rows() const;
   void write_epilogue();
   void write_loads(std::span<const EarlyLoad> loads, const ir::Shape& axes, int lanes);
   void write_finish(std::span<const EarlyLoad> loads, const ir::Shape& axes, int lanes);
@@ -55,6 +63,7 @@ class ProblemWriter {
 
   const Program& program_;
   const Kernel& epilogue_;
+  RowGaps gaps_;
 };
 
 /// Whether products of `element` do without tensor cores, which lack the type or would round it.

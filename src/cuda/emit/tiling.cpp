@@ -12,12 +12,15 @@ constexpr int64_t kPatchBytes = 16 * 32 * 4;
 constexpr size_t kBarrierBytes = 1024;  // With the padding that aligns the stages.
 constexpr int kMostStages = 8;
 
-/// The driver keeps this much of a multiprocessor's shared memory for each block.
-constexpr size_t kReservedBytes = 1024;
+constexpr int kMostPortableStages = 4;
+constexpr int kWidestForStrips = 128;
 
-// The model of the `wgmma` kernel, in cycles. It is fitted on an H100 to the time that each tiling
+/// With fewer, shorter steps keep more of the loads in flight.
+constexpr int kEnoughStages = 3;
+
+// The model of the TMA kernel, in cycles. It is fitted on an H100 to the time that each tiling
 // adds to whole models, which ranks them quite differently from their time alone.
-constexpr double kSumsPerCycle = 32;     ///< That the tensor cores take through one step.
+constexpr double kWgmmaRate = 32;        ///< As Capabilities::mma_rate.
 constexpr double kL2BytesPerCycle = 47;  ///< For each multiprocessor, when all are loading.
 constexpr double kLoadLatency = 1570;    ///< Of one stage, through TMA.
 constexpr double kPatchCycles = 610;     ///< A warp's epilogue on one patch.
@@ -32,7 +35,7 @@ constexpr double kMostCharge = 4;
 constexpr int kClusteredElevenths = 10;  ///< Of the multiprocessors, that large clusters can use.
 
 // The model of the portable kernel, in cycles, fitted on an H100 as well.
-constexpr double kPortableSumsPerCycle = 16;
+constexpr double kPlainRate = 3;           ///< As Capabilities::mma_rate, with no tensor cores.
 constexpr double kPortableLineCycles = 3;  ///< To copy 128 bytes of an operand.
 constexpr double kPortableLeastWaves =
     1.6;                                  ///< A block alone on a multiprocessor hides no latency.
@@ -45,17 +48,23 @@ struct Shape {
   int blocks;
 };
 
-constexpr Shape kWgmmaShapes[] = {
+constexpr Shape kTmaShapes[] = {
     {64, 32, 2},   {64, 64, 2},   {64, 64, 1},  {64, 96, 2},  {64, 128, 2},  {64, 128, 1},
     {128, 32, 2},  {128, 64, 2},  {128, 64, 1}, {128, 96, 2}, {128, 128, 2}, {128, 128, 1},
     {128, 192, 1}, {128, 256, 1}, {256, 32, 2}, {256, 64, 1}, {256, 96, 1},  {256, 128, 1}};
-constexpr Shape kPortableShapes[] = {
-    {32, 64, 2}, {64, 32, 2}, {64, 64, 2}, {128, 64, 2}, {128, 128, 1}};
-constexpr int kWgmmaSplits[] = {1, 2, 3, 4, 6, 8};
+constexpr Shape kPortableShapes[] = {{32, 64, 2},  {64, 32, 2},  {64, 64, 2},
+                                     {128, 32, 2}, {128, 64, 2}, {128, 128, 2}};
+constexpr int kTmaSplits[] = {1, 2, 3, 4, 6, 8};
 constexpr int kPortableSplits[] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512};
 
 int multiplying_warps(const Tiling& tiling) { return tiling.rows == 64 ? 4 : 8; }
 int64_t patches(const Tiling& tiling) { return tiling.rows / 16 * (tiling.columns / 32); }
+
+/// The rows of both operands in one stage.
+int stage_rows(const Tiling& tiling) {
+  return tiling.rows + tiling.strip.halo_rows() + tiling.strip.taps * tiling.columns +
+         tiling.padding;
+}
 
 double blocks_of(const Tiling& tiling, const GemmSizes& sizes) {
   return static_cast<double>(sizes.tiles(tiling) * tiling.splits);
@@ -67,7 +76,7 @@ double room_of(const Tiling& tiling, const GemmSizes& sizes, const Capabilities&
 }
 
 /// In cycles, between other kernels.
-double wgmma_cost(const Tiling& tiling, const GemmSizes& sizes, const Capabilities& device) {
+double tma_cost(const Tiling& tiling, const GemmSizes& sizes, const Capabilities& device) {
   const bool is_alone = tiling.blocks == 1;
   const double blocks = blocks_of(tiling, sizes);
   const double fill = std::min(blocks / device.multiprocessors, 1.0);
@@ -80,11 +89,16 @@ double wgmma_cost(const Tiling& tiling, const GemmSizes& sizes, const Capabiliti
 
   // A step is bound by the tensor cores, by the way from L2, or by its latency.
   const double area = tiling.rows * tiling.columns;
-  const double in_flight = (tiling.stages - 1) * std::min<double>(waves, tiling.blocks);
-  const double step = std::max({area / kSumsPerCycle,
-                                (tiling.rows + tiling.columns) * 128 * fill / kL2BytesPerCycle,
-                                kLoadLatency / in_flight});
-  const double main = step * static_cast<double>(ceil_div(sizes.steps, tiling.splits));
+  const double in_flight =
+      (tiling.stages - 1) * tiling.step_bytes / 128.0 * std::min<double>(waves, tiling.blocks);
+  const double rate = tiling.kernel == GemmKernel::Wgmma ? kWgmmaRate : device.mma_rate;
+  const int taps = tiling.strip.taps;
+  // Only strips arrive so fast that the reads of shared memory count.
+  const double products =
+      taps == 1 ? area / rate : taps * std::max(area / rate, tiling.rows + area / 64);
+  const double step = std::max(
+      {products, stage_rows(tiling) * 128 * fill / kL2BytesPerCycle, kLoadLatency / in_flight});
+  const double main = step * static_cast<double>(ceil_div(sizes.steps / taps, tiling.splits));
 
   const int64_t turns =
       ceil_div(patches(tiling), int64_t{multiplying_warps(tiling)} * tiling.splits);
@@ -100,15 +114,16 @@ double wgmma_cost(const Tiling& tiling, const GemmSizes& sizes, const Capabiliti
 
 /// Adds a charge for the room that it takes from other branches. The tiling that is fastest in a
 /// chain often takes twice the blocks to gain a tenth.
-double wgmma_cost_among_branches(const Tiling& tiling, const GemmSizes& sizes,
-                                 const Capabilities& device, double width) {
+double tma_cost_among_branches(const Tiling& tiling, const GemmSizes& sizes,
+                               const Capabilities& device, double width) {
   const double charge = std::min(kChargePerBranch * (width - 1), kMostCharge);
-  return wgmma_cost(tiling, sizes, device) * (1 + charge * room_of(tiling, sizes, device));
+  return tma_cost(tiling, sizes, device) * (1 + charge * room_of(tiling, sizes, device));
 }
 
 double portable_cost(const Tiling& tiling, const GemmSizes& sizes, const Capabilities& device) {
-  const double step = tiling.rows * tiling.columns / kPortableSumsPerCycle +
-                      (tiling.rows + tiling.columns) * kPortableLineCycles;
+  const double step =
+      tiling.rows * tiling.columns / (sizes.is_plain ? kPlainRate : device.mma_rate) +
+      (tiling.rows + tiling.columns) * kPortableLineCycles;
   const auto waves =
       static_cast<double>(ceil_div(sizes.tiles(tiling) * tiling.splits, device.multiprocessors));
   const auto steps = static_cast<double>(ceil_div(sizes.steps, tiling.splits));
@@ -117,19 +132,19 @@ double portable_cost(const Tiling& tiling, const GemmSizes& sizes, const Capabil
 }
 
 size_t stage_bytes(const Tiling& tiling) {
-  const auto lines = static_cast<size_t>(tiling.rows) + tiling.columns;
-  // A portable tile is padded by 16 bytes a row, or by 8 elements for each place in the depth.
-  return tiling.wgmma ? lines * 128 : lines * 144 + 1024;
+  return static_cast<size_t>(stage_rows(tiling)) * tiling.step_bytes;
 }
 
 /// Gives a tiling that has no stages as many as fit, and says whether that is enough.
 bool fit_stages(Tiling& tiling, const Capabilities& device) {
-  const size_t budget =
-      tiling.wgmma ? (device.shared_bytes + kReservedBytes) / tiling.blocks - kReservedBytes
-                   : device.shared_bytes;
-  const size_t left = budget - std::min(budget, tiling.shared_bytes());
-  tiling.stages =
-      std::min(static_cast<int>(left / stage_bytes(tiling)), tiling.wgmma ? kMostStages : 3);
+  const size_t budget = device.shared_bytes_each(tiling.blocks);
+  const size_t left = budget - std::min(budget, tiling.has_tma() ? tiling.shared_bytes() : 0);
+  // With no asynchronous copies, registers hold the one stage that is in flight.
+  const int most = tiling.has_tma() ? kMostStages : device.async_copy ? kMostPortableStages : 2;
+  const auto stages = [&] { return std::min(static_cast<int>(left / stage_bytes(tiling)), most); };
+  if (tiling.kernel != GemmKernel::Wgmma && stages() < std::min(kEnoughStages, most))
+    tiling.step_bytes /= 2;
+  tiling.stages = stages();
   return tiling.stages >= 2;
 }
 
@@ -137,18 +152,22 @@ bool fit_stages(Tiling& tiling, const Capabilities& device) {
 bool can_split(const Tiling& tiling, const GemmSizes& sizes, const Capabilities& device,
                int crowding) {
   if (tiling.splits == 1) return true;
-  const int64_t room = int64_t{tiling.wgmma ? tiling.blocks : 4} * device.multiprocessors;
-  return (tiling.wgmma ? 2 : 4) * tiling.splits <= sizes.steps &&
+  const int64_t room = int64_t{tiling.has_tma() ? tiling.blocks : 4} * device.multiprocessors;
+  return (tiling.has_tma() ? 2 : 4) * tiling.splits <= sizes.steps &&
          sizes.tiles(tiling) * tiling.splits <= crowding * room;
 }
 
 /// With no stages yet.
-std::vector<Tiling> every_tiling(bool wgmma) {
+std::vector<Tiling> every_tiling(GemmKernel kernel) {
+  const bool tma = kernel != GemmKernel::Portable;
   std::vector<Tiling> tilings;
-  for (const Shape& shape : wgmma ? std::span<const Shape>(kWgmmaShapes) : kPortableShapes) {
-    for (const int splits : wgmma ? std::span<const int>(kWgmmaSplits) : kPortableSplits) {
-      const Tiling tiling{wgmma, shape.rows, shape.columns, splits, shape.blocks};
-      if (!wgmma || splits <= patches(tiling)) tilings.push_back(tiling);
+  for (const Shape& shape : tma ? std::span<const Shape>(kTmaShapes) : kPortableShapes) {
+    // `mma.sync` needs registers for its operands too.
+    if (kernel == GemmKernel::Tma && shape.rows * shape.columns * shape.blocks > 128 * 192)
+      continue;
+    for (const int splits : tma ? std::span<const int>(kTmaSplits) : kPortableSplits) {
+      const Tiling tiling{kernel, shape.rows, shape.columns, splits, shape.blocks};
+      if (!tma || splits <= patches(tiling)) tilings.push_back(tiling);
     }
   }
   return tilings;
@@ -156,39 +175,58 @@ std::vector<Tiling> every_tiling(bool wgmma) {
 
 }  // namespace
 
-int Tiling::raised_registers() const { return wgmma && rows * columns > 128 * 192 ? 232 : 0; }
+int Tiling::raised_registers() const { return rows * columns > 128 * 192 ? 232 : 0; }
+
+int Tiling::warps_across() const {
+  if (kernel == GemmKernel::Wgmma) return 1;
+  return columns % 64 == 0 && rows < (has_tma() ? 4 : 2) * columns ? 2 : 1;
+}
 
 int Tiling::threads() const {
-  if (!wgmma) return rows * columns > 64 * 128 ? 256 : 128;
+  if (!has_tma()) return 128;
   return 32 * multiplying_warps(*this) + (raised_registers() != 0 ? 128 : 32);
 }
 
 size_t Tiling::shared_bytes() const {
-  if (!wgmma) return stages * stage_bytes(*this);
+  if (!has_tma()) return stages * stage_bytes(*this);
   const int64_t inbox = splits > 1 ? ceil_div(patches(*this), splits) * splits : 0;
   return stages * stage_bytes(*this) + (multiplying_warps(*this) + inbox) * kPatchBytes +
          kBarrierBytes;
 }
 
 int64_t GemmSizes::tiles(const Tiling& tiling) const {
-  return batches * ceil_div(rows, tiling.rows) * ceil_div(columns, tiling.columns);
+  return batches * ceil_div(rows + lines * tiling.strip.halo, tiling.rows) *
+         ceil_div(columns, tiling.columns);
 }
 
 double cycles_of(const Tiling& tiling, const GemmSizes& sizes, const Capabilities& device) {
   if (!can_split(tiling, sizes, device, 4)) return INFINITY;
-  return (tiling.wgmma ? wgmma_cost : portable_cost)(tiling, sizes, device);
+  return (tiling.has_tma() ? tma_cost : portable_cost)(tiling, sizes, device);
 }
 
-std::vector<Tiling> best_tilings(bool wgmma, const GemmSizes& sizes, const Capabilities& device,
-                                 double width, size_t count) {
-  static const std::array kTilings = {every_tiling(false), every_tiling(true)};
+std::vector<Tiling> best_tilings(GemmKernel kernel, const GemmSizes& sizes,
+                                 const Capabilities& device, double width, size_t count) {
+  static const std::array kTilings = {every_tiling(GemmKernel::Portable),
+                                      every_tiling(GemmKernel::Tma),
+                                      every_tiling(GemmKernel::Wgmma)};
+  const std::vector<Tiling>& all = kTilings[static_cast<size_t>(kernel)];
   std::vector<std::pair<double, Tiling>> ranks;
-  ranks.reserve(kTilings[1].size());
-  for (Tiling tiling : kTilings[wgmma ? 1 : 0]) {
-    if (!can_split(tiling, sizes, device, 1) || !fit_stages(tiling, device)) continue;
-    ranks.emplace_back(wgmma ? wgmma_cost_among_branches(tiling, sizes, device, width)
-                             : portable_cost(tiling, sizes, device),
+  ranks.reserve(all.size());
+  const auto consider = [&](Tiling tiling, Strip strip) {
+    tiling.padding = sizes.padding;
+    tiling.strip = strip;
+    if (!can_split(tiling, sizes, device, 1) || !fit_stages(tiling, device)) return;
+    ranks.emplace_back(tiling.has_tma() ? tma_cost_among_branches(tiling, sizes, device, width)
+                                        : portable_cost(tiling, sizes, device),
                        tiling);
+  };
+  for (const Tiling& tiling : all) {
+    consider(tiling, {});
+    // Strips save traffic and not latency, so they are for products that fill the chip.
+    if (kernel == GemmKernel::Wgmma && sizes.strip.taps > 1 && tiling.splits == 1 &&
+        tiling.columns <= kWidestForStrips && sizes.tiles(tiling) >= device.multiprocessors) {
+      consider(tiling, sizes.strip);
+    }
   }
   std::vector<Tiling> best;
   for (auto next = ranks.begin(); next != ranks.end() && best.size() < count; ++next) {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <span>
 
+#include "cuda/driver/device.hpp"
 #include "cuda/jit/disk_cache.hpp"
 #include "cuda/jit/nvrtc.hpp"
 #include "cuda/jit/task.hpp"
@@ -16,21 +17,27 @@ namespace hotloop::cuda {
 /// Safe to use from several threads at once.
 class Jit {
  public:
-  Jit(CUcontext context, const Capabilities& device, Counters& counters, bool stall_patch = true);
+  Jit(const Device& device, const Capabilities& capabilities, Counters& counters,
+      bool stall_patch = true);
 
   /// Makes the tasks' launches ready to launch, compiling what they need side by side. If one
   /// kernel fails, the others are still kept for a later call.
   void load(std::span<Task> tasks);
 
+  /// Only builds their kernels, so addresses need not be set. It needs the device's context only
+  /// once they are all compiled.
+  void build(std::span<const Launch> launches);
+
   const Compiler& compiler() const { return compiler_; }
 
  private:
-  std::shared_ptr<Function> build(const Source& source) const;
-  void build_all(const std::map<Digest, const Source*>& sources);
+  std::string cubin_of(const Source& source) const;
+  std::shared_ptr<Function> load_function(const Source& source, const std::string& cubin) const;
+  void build_missing(std::vector<const Launch*> launches);
   void attach(Launch& launch, const std::shared_ptr<Function>& function) const;
 
-  CUcontext context_;
-  Capabilities device_;
+  const Device& device_;
+  Capabilities capabilities_;
   Counters& counters_;
   Compiler compiler_;
   DiskCache cubins_{"kernels-1"};

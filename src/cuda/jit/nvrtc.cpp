@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -22,6 +23,8 @@ namespace {
 struct Nvrtc {
   SharedLibrary library = open_toolkit_library("libnvrtc", "nvidia-cuda-nvrtc");
   HOTLOOP_IMPORT(nvrtcVersion);
+  HOTLOOP_IMPORT(nvrtcGetNumSupportedArchs);
+  HOTLOOP_IMPORT(nvrtcGetSupportedArchs);
   HOTLOOP_IMPORT(nvrtcGetErrorString);
   HOTLOOP_IMPORT(nvrtcCreateProgram);
   HOTLOOP_IMPORT(nvrtcDestroyProgram);
@@ -122,16 +125,24 @@ LibraryInfo nvrtc_info() {
   return {"NVRTC", fmt::format("{}.{}", major, minor), nvrtc().library.path()};
 }
 
+void require_nvrtc_for(int architecture) {
+  const LibraryInfo info = nvrtc_info();
+  int count = 0;
+  nvrtc().nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> known(count);
+  nvrtc().nvrtcGetSupportedArchs(known.data());
+  if (std::ranges::count(known, architecture) > 0) return;
+  fail<DeviceError>(
+      "{} is NVRTC {}, which cannot compile for sm_{}; run `pip install -U nvidia-cuda-nvrtc{}`, "
+      "or "
+      "use device=\"cpu\"",
+      info.path, info.version, architecture, nvrtc_version().first == 12 ? "-cu12" : "");
+}
+
 Compiler::Compiler(const Capabilities& device, bool stall_patch)
     : options_{fmt::format("-arch=sm_{}{}", device.architecture, device.wgmma ? "a" : ""),
                "-std=c++20", "-default-device", "--minimal"},
       mends_stalls_(stall_patch && has_short_stalls(nvrtc_version(), device.architecture)) {
-  if (device.architecture >= 100 && nvrtc_version() < std::pair(12, 8)) {
-    fail<DeviceError>(
-        "sm_{} needs NVRTC 12.8 or later, which {} is not; run `pip install -U "
-        "nvidia-cuda-nvrtc-cu12`",
-        device.architecture, nvrtc().library.path());
-  }
   // From 12.9 on NVRTC has a disk cache of its own, which would only repeat hotloop's.
   if (nvrtc_version() >= std::pair(12, 9)) options_.emplace_back("--no-cache");
   if (device.mma) options_.emplace_back("-DHAS_MMA");

@@ -13,6 +13,9 @@ namespace hotloop::cuda {
 /// Loads NVRTC, or throws a DeviceError that says how to get it.
 LibraryInfo nvrtc_info();
 
+/// The same, and also throws if that NVRTC is older than the architecture.
+void require_nvrtc_for(int architecture);
+
 /// Safe to use from several threads at once.
 class Compiler {
  public:

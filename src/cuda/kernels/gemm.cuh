@@ -26,8 +26,8 @@ struct DepthCursor {
     if constexpr (Problem::kIsConv) {
       const auto tap = static_cast<int>(problem.tap_of(step));
       channel -= tap * problem.steps_a_tap() * kStep;
-      tap_x = tap % Problem::kTapsX;
-      tap_y = tap / Problem::kTapsX;
+      tap_y = static_cast<int>(problem.row_of_tap(tap));
+      tap_x = tap - tap_y * static_cast<int>(problem.taps_x());
     }
   }
 
@@ -36,7 +36,7 @@ struct DepthCursor {
     if constexpr (Problem::kIsConv) {
       if (channel < problem.depth()) return;
       channel = 0;
-      if (++tap_x < Problem::kTapsX) return;
+      if (++tap_x < problem.taps_x()) return;
       tap_x = 0;
       ++tap_y;
     }

@@ -17,9 +17,12 @@ inline void run_portable_gemm(const Problem& problem) {
   constexpr int kWarpsDown = kThreads / 32 / Problem::kWarpsAcross;
   constexpr int kWarpRows = Problem::kTileRows / kWarpsDown;
   constexpr int kWarpColumns = Problem::kTileColumns / Problem::kWarpsAcross;
+  using A = Tile<T, Problem::kTileRows, Cursor::kStep, Problem::kAAlongDepth, Banks::Swizzled>;
+  using B =
+      Tile<Weight, Problem::kTileColumns, Cursor::kStep, Problem::kBAlongDepth, Banks::Swizzled>;
   struct Stage {
-    Tile<T, Problem::kTileRows, Cursor::kStep, Problem::kAAlongDepth> a;
-    Tile<Weight, Problem::kTileColumns, Cursor::kStep, Problem::kBAlongDepth> b;
+    A a;
+    B b;
   };
   auto* stages = reinterpret_cast<Stage*>(shared_memory());
 
@@ -44,42 +47,61 @@ inline void run_portable_gemm(const Problem& problem) {
       });
     }
   };
-  const auto copy_step = [&](Index step) {
-    if (step < count) {
-      Stage& stage = stages[step % kStages];
-      const Weight* taps = b;
-      if constexpr (Problem::kIsConv) {
-        taps += problem.tap_offset(cursor.tap_y, cursor.tap_x);
-        stage.a.template fill<kThreads>(problem.depth() - cursor.channel, [&](int line) {
-          const Window<Index> window = problem.window(tile.row + line);
-          const Index y = window.y + cursor.tap_y * Problem::kDilationY;
-          const Index x = window.x + cursor.tap_x * Problem::kDilationX;
-          const bool inside = tile.row + line < problem.rows() && y >= 0 && y < problem.height() &&
-                              x >= 0 && x < problem.width();
-          return Line<T>{a + (problem.pixel_offset(window.image, y, x) + cursor.channel), inside};
-        });
-      } else {
-        fill(stage.a, a, problem.a_stride(), tile.row, problem.rows());
-      }
-      fill(stage.b, taps, problem.b_stride(), tile.column, problem.columns());
-      cursor.advance(problem);
+  const auto copy_step = [&](auto& to_a, auto& to_b) {
+    const Weight* taps = b;
+    if constexpr (Problem::kIsConv) {
+      taps += problem.tap_offset(cursor.tap_y, cursor.tap_x);
+      to_a.template fill<kThreads>(problem.depth() - cursor.channel, [&](int line) {
+        const Window<Index> window = problem.window(tile.row + line);
+        const Index y = window.y + cursor.tap_y * problem.dilation_y();
+        const Index x = window.x + cursor.tap_x * problem.dilation_x();
+        const bool inside = tile.row + line < problem.rows() && y >= 0 && y < problem.height() &&
+                            x >= 0 && x < problem.width();
+        // As two terms, the first is worked out only once, and the second is every line's.
+        const Index corner = problem.pixel_offset(window.image, window.y, window.x);
+        const Index tap = problem.pixel_offset(0, y - window.y, x - window.x);
+        return Line<T>{a + (corner + (tap + cursor.channel)), inside};
+      });
+    } else {
+      fill(to_a, a, problem.a_stride(), tile.row, problem.rows());
     }
-    commit_copies();
+    fill(to_b, taps, problem.b_stride(), tile.column, problem.columns());
+    cursor.advance(problem);
   };
 
   const int warp = static_cast<int>(threadIdx.x / 32);
   const int row = warp % kWarpsDown * kWarpRows;
   const int column = warp / kWarpsDown * kWarpColumns;
   Sum sums[kWarpRows / 16][kWarpColumns / 2] = {};
-  await_inputs();
-  for (int step = 0; step < kStages - 1; ++step) copy_step(step);
-  for (Index step = 0; step < count; ++step) {
-    await_copies<kStages - 2>();
-    sync_block();
-    copy_step(step + kStages - 1);
-    const Stage& stage = stages[step % kStages];
+  const auto multiply = [&](const Stage& stage) {
     multiply_tiles<Problem::kPlainly>(sums, stage.a, row, stage.b, column);
+  };
+  await_inputs();
+#ifdef HAS_ASYNC_COPY
+#pragma unroll 1
+  for (Index step = 1 - kStages, filled = 0; step < count; ++step) {
+    if (step >= 0) {
+      await_copies<kStages - 2>();
+      sync_block();
+    }
+    if (step + kStages - 1 < count) copy_step(stages[filled].a, stages[filled].b);
+    commit_copies();
+    filled = filled + 1 < kStages ? filled + 1 : 0;
+    if (step >= 0) multiply(stages[filled]);
   }
+#else
+  typename A::template InFlight<kThreads> next_a;
+  typename B::template InFlight<kThreads> next_b;
+#pragma unroll 1
+  for (Index step = -1; step < count; ++step) {
+    if (step + 1 < count) copy_step(next_a, next_b);
+    if (step >= 0) multiply(stages[step & 1]);
+    if (step + 1 == count) break;
+    next_a.land(stages[~step & 1].a);
+    next_b.land(stages[~step & 1].b);
+    sync_block();
+  }
+#endif
   sync_block();
 
   // With split-K, each part is a batch of its own to the epilogue.

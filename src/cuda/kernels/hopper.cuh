@@ -71,15 +71,22 @@ inline void prefetch_map(const TensorMap* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
+// sm_120 copies at full speed only if it is told that the target is the block's own memory.
+#if __CUDA_ARCH__ >= 1000
+#define HOTLOOP_TMA_LOAD "cp.async.bulk.tensor.4d.shared::cta.global"
+#else
+#define HOTLOOP_TMA_LOAD "cp.async.bulk.tensor.4d.shared::cluster.global"
+#endif
+
 /// Copies the box at these coordinates of a tiled map of four axes, and counts its bytes on
 /// `barrier`.
 inline void copy_box(void* shared, const TensorMap* map, Barrier* barrier, int c0, int c1, int c2,
                      int c3) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3,%4,%5,%6}], [%2];" ::"r"(shared_address(shared)),
-      "l"(map), "r"(shared_address(barrier)), "r"(c0), "r"(c1), "r"(c2), "r"(c3)
-      : "memory");
+  asm volatile(HOTLOOP_TMA_LOAD
+               ".mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3,%4,%5,%6}], [%2];" ::"r"(shared_address(shared)),
+               "l"(map), "r"(shared_address(barrier)), "r"(c0), "r"(c1), "r"(c2), "r"(c3)
+               : "memory");
 }
 
 /// Brings such a box into L2.
@@ -93,12 +100,12 @@ inline void prefetch_box(const TensorMap* map, int c0, int c1, int c2, int c3) {
 /// each read at its tap (tap_x, tap_y).
 inline void copy_pixels(void* shared, const TensorMap* map, Barrier* barrier, int channel, int x,
                         int y, int image, int tap_x, int tap_y) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(shared_address(shared)),
-      "l"(map), "r"(shared_address(barrier)), "r"(channel), "r"(x), "r"(y), "r"(image),
-      "h"(static_cast<unsigned short>(tap_x)), "h"(static_cast<unsigned short>(tap_y))
-      : "memory");
+  asm volatile(HOTLOOP_TMA_LOAD
+               ".im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(shared_address(shared)),
+               "l"(map), "r"(shared_address(barrier)), "r"(channel), "r"(x), "r"(y), "r"(image),
+               "h"(static_cast<unsigned short>(tap_x)), "h"(static_cast<unsigned short>(tap_y))
+               : "memory");
 }
 
 /// A whole warpgroup gives up registers, or takes those given up.
@@ -113,7 +120,8 @@ inline void raise_registers() {
 }
 
 /// Names a tile in shared memory whose rows are 32, 64 or 128 bytes, in the swizzle of that size.
-/// Adding 2 moves 32 bytes along the rows.
+/// It counts in 16 bytes, and the swizzle follows the address, so adding to it moves along the rows
+/// or down to any other row.
 template <int kRowBytes>
 inline unsigned long long tile_descriptor(const void* tile) {
   constexpr unsigned long long kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;

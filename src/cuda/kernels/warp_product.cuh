@@ -2,79 +2,7 @@
 // with plain multiplications where they do not or when fp32 is strict.
 #pragma once
 
-#include "prelude.cuh"
-
-/// Where a line of a tile starts. One that does not exist is all zeros, and is not read.
-template <class T>
-struct Line {
-  const T* start;
-  bool exists;
-};
-
-/// Padded so that the reads of a fragment miss each other's banks.
-template <class T, int kRowCount, int kDepthCount, bool kRunsAlongDepth>
-struct alignas(16) Tile {
-  using Element = T;
-  static constexpr int kRows = kRowCount;
-  static constexpr int kDepth = kDepthCount;
-  static constexpr bool kAlongDepth = kRunsAlongDepth;
-  static constexpr int kChunk = 16 / sizeof(T);  ///< Elements a copy.
-  static constexpr int kLines = kAlongDepth ? kRows : kDepth;
-  static constexpr int kLength = kAlongDepth ? kDepth : kRows;
-
-  static constexpr int kPlainUnrolling = 4;
-
-  T lines[kLines][kLength + (kAlongDepth ? kChunk : 8)];
-
-  const T& at(int row, int depth) const {
-    return kAlongDepth ? lines[row][depth] : lines[depth][row];
-  }
-
-  /// This lane's words of 16 rows and two chunks of depth: one left operand of `mma`, or if
-  /// `kIsRight` two right ones.
-  template <bool kIsRight>
-  void load(unsigned (&words)[4], int row, int depth) const {
-    const auto row_of = [&](int part) { return row + (kIsRight ? part / 2 : part % 2) * 8; };
-    const auto depth_of = [&](int part) {
-      return depth + (kIsRight ? part % 2 : part / 2) * kChunk;
-    };
-    const int lane = own_lane();
-    if constexpr (kAlongDepth) {
-      load_matrices<false>(words, &at(row_of(lane / 8) + lane % 8, depth_of(lane / 8)));
-    } else if constexpr (sizeof(T) == 2) {
-      load_matrices<true>(words, &at(row_of(lane / 8), depth_of(lane / 8) + lane % 8));
-    } else {
-#pragma unroll
-      for (int part = 0; part < 4; ++part) {
-        words[part] =
-            scalar::bitcast<unsigned>(at(row_of(part) + lane / 4, depth_of(part) + lane % 4));
-      }
-    }
-    if constexpr (sizeof(T) == 4) {
-#pragma unroll
-      for (unsigned& word : words) word = round_to_tf32(scalar::bitcast<float>(word));
-    }
-  }
-
-  /// Starts the block's copy of the tile. `source(line)` gives a Line, whose elements from `length`
-  /// on are taken as zeros.
-  template <int kThreads, class Index, class Source>
-  void fill(Index length, Source source) {
-    constexpr unsigned kChunks = kLength / kChunk;
-#pragma unroll
-    for (unsigned start = 0; start < kLines * kChunks; start += kThreads) {
-      // Spelled so that a thread's offset is plainly the same each time, where it is.
-      const unsigned chunk = start % kChunks + threadIdx.x;
-      const auto line = static_cast<int>(start / kChunks + chunk / kChunks);
-      const auto offset = static_cast<int>(chunk % kChunks * kChunk);
-      if (start + kThreads > kLines * kChunks && line >= kLines) break;
-      const Line<T> from = source(line);
-      const bool copies = from.exists && offset < length;
-      const int count = copies ? static_cast<int>(lesser<Index>(length - offset, kChunk)) : 0;
-      copy_async(&lines[line][offset], from.start + offset, count * sizeof(T));
-    }
-  }
-};
+#include "tile.cuh"
 
 /// The 16 rows of sums that a warp holds in registers, as the left operand of its next product.
 /// A lane has neighbouring columns, which `mma` for float32 wants four apart, so the depth is in
@@ -115,7 +43,8 @@ struct HeldTile {
   }
 };
 
-template <class Sum, int kSlabs, int kSums, class A, class B>
+/// Slabs lie `kSlabRows` apart.
+template <int kSlabRows = 16, class Sum, int kSlabs, int kSums, class A, class B>
 inline void multiply_on_tensor_cores(Sum (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
                                      int column) {
 #pragma unroll
@@ -123,7 +52,7 @@ inline void multiply_on_tensor_cores(Sum (&sums)[kSlabs][kSums], const A& a, int
     unsigned left[kSlabs][4];
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab)
-      a.template load<false>(left[slab], row + slab * 16, depth);
+      a.template load<false>(left[slab], row + slab * kSlabRows, depth);
     unsigned pair[4];
 #pragma unroll
     for (int at = 0; at < kSums; at += 4) {

@@ -28,6 +28,7 @@ template <class Problem>
 std::vector<LibraryPlan> Libraries::plans_for(const Problem& problem, Planner<Problem>& planner,
                                               Planner<Problem> (*open)()) {
   static_assert(std::has_unique_object_representations_v<Problem>);
+  const ContextScope scope(device_.context());
   const std::lock_guard lock(mutex_);
   if (!planner) {
     try {

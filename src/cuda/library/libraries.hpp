@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/hash.hpp"
-#include "cuda/driver/driver.hpp"
+#include "cuda/driver/device.hpp"
 #include "cuda/driver/info.hpp"
 #include "hotloop/error.hpp"
 
@@ -97,6 +97,8 @@ LibraryInfo cudnn_info();
 /// Opens each library when it is first needed. Safe to use from several threads at once.
 class Libraries {
  public:
+  explicit Libraries(const Device& device) : device_(device) {}
+
   /// Empty if the library is absent, or cannot do it.
   std::vector<LibraryPlan> plans_for(const MatMulProblem& problem);
   std::vector<LibraryPlan> plans_for(const ConvProblem& problem);
@@ -106,6 +108,7 @@ class Libraries {
   std::vector<LibraryPlan> plans_for(const Problem& problem, Planner<Problem>& planner,
                                      Planner<Problem> (*open)());
 
+  const Device& device_;
   std::mutex mutex_;
   Planner<MatMulProblem> cublas_;
   Planner<ConvProblem> cudnn_;

@@ -25,11 +25,22 @@ CompiledProgram::CompiledProgram(Program program, Runtime& runtime)
       program_(std::move(program)),
       width_(width_of(program_)),
       planner_(program_, plan_options(width_, runtime.switches)),
-      shared_stores_(program_),
-      constants_(runtime.constants.upload(program_, *runtime.contexts.take(), runtime.counters)) {
+      shared_stores_(program_) {
   add_steps(program_.steps, true);
-  for (Buffer& buffer : program_.buffers) buffer.contents = {};
   if (!program_.bounds.empty()) bounded_extents_ = find_bounded_extents();
+}
+
+void CompiledProgram::upload() {
+  if (!constants_.empty()) return;
+  const ContextScope scope(runtime_.device.context());
+  constants_ = runtime_.constants.upload(program_, *runtime_.contexts.take(), runtime_.counters);
+  for (Buffer& buffer : program_.buffers) buffer.contents = {};
+}
+
+std::vector<Launch> CompiledProgram::unplaced_launches(size_t step, Symbols symbols,
+                                                       Choice choice) const {
+  const std::vector<uint64_t> nowhere(program_.buffers.size());
+  return steps_[step].kernels(choice).launches(symbols, choice.variant, {nowhere});
 }
 
 std::optional<ir::Shape> CompiledProgram::find_bounded_extents() const {
@@ -201,7 +212,8 @@ Task CompiledProgram::task(size_t step, Symbols symbols, Choice choice,
                             &live_sizes_, layout.live_table};
   Task task{compiled.kernels(choice).launches(symbols, choice.variant, addresses)};
   for (const BufferId buffer : compiled.accesses.reads) {
-    if (!constants_[buffer].block) task.accesses.push_back({layout.range_of(buffer)});
+    if (program_.buffers[buffer].kind != Buffer::Kind::Constant)
+      task.accesses.push_back({layout.range_of(buffer)});
   }
   for (const BufferId buffer : compiled.accesses.writes) {
     const size_t team = layout.disjoint_stores[buffer] ? buffer + 1 : 0;

@@ -61,8 +61,12 @@ class CompiledProgram {
   CompiledProgram(const CompiledProgram&) = delete;
   CompiledProgram& operator=(const CompiledProgram&) = delete;
 
+  /// Moves the constants to the device, which must be done before a layout is made. Meanwhile other
+  /// threads may ask for launches, but not upload.
+  void upload();
+
   Runtime& runtime() const { return runtime_; }
-  const Program& program() const { return program_; }  ///< Without its constants' contents.
+  const Program& program() const { return program_; }
 
   /// Numbered as all_steps() does.
   const std::vector<CompiledStep>& steps() const { return steps_; }
@@ -90,6 +94,9 @@ class CompiledProgram {
 
   /// Whether a layout that was made for other sizes serves these too.
   bool fits(const Layout& layout, Symbols symbols, std::span<const Choice> choices) const;
+
+  /// A step's launches with every address at 0, for their kernels and sizes.
+  std::vector<Launch> unplaced_launches(size_t step, Symbols symbols, Choice choice) const;
 
   /// Its kernels are not loaded yet.
   Task task(size_t step, Symbols symbols, Choice choice, const Layout& layout) const;

@@ -28,6 +28,10 @@ using Pieces = std::array<Piece, 16>;
 constexpr uint32_t kCopyThreads = 256;
 constexpr uint32_t kCopyBlockBytes = kCopyThreads * 16;
 
+Launch copy_launch(std::array<uint32_t, 3> grid, const Pieces& pieces) {
+  return runtime_kernel("copy_ports", grid, kCopyThreads, pieces);
+}
+
 bool is_read(const CompiledProgram& program, BufferId buffer) {
   return std::ranges::any_of(program.steps(), [&](const CompiledStep& step) {
     return std::ranges::count(step.accesses.reads, buffer) > 0;
@@ -96,6 +100,8 @@ Ports::Ports(const CompiledProgram& program, const Call& call, Layout& layout,
   }
 }
 
+Launch Ports::copy_kernel() { return copy_launch({1, 1, 1}, {}); }
+
 std::vector<Task> Ports::copy_tasks(const std::vector<Route>& routes, bool inward) {
   std::vector<Task> tasks;
   for (auto route = routes.begin(); route != routes.end();) {
@@ -113,7 +119,7 @@ std::vector<Task> Ports::copy_tasks(const std::vector<Route>& routes, bool inwar
     if (longest == 0) break;
     const std::array<uint32_t, 3> grid{static_cast<uint32_t>((longest - 1) / kCopyBlockBytes + 1),
                                        static_cast<uint32_t>(task.accesses.size()), 1};
-    task.launches.push_back(runtime_kernel("copy_ports", grid, kCopyThreads, pieces));
+    task.launches.push_back(copy_launch(grid, pieces));
     tasks.push_back(std::move(task));
   }
   return tasks;

@@ -24,6 +24,9 @@ class Ports {
   Ports(const CompiledProgram& program, const Call& call, Layout& layout,
         ExecutionContext& context);
 
+  /// The kernel that moves tensors through the mailbox, with no work.
+  static Launch copy_kernel();
+
   /// What must run before and after the program's own tasks.
   std::vector<Task> first_tasks() const;
   std::vector<Task> last_tasks() const;

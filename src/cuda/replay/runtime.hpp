@@ -19,8 +19,8 @@ struct Runtime {
 
   const Switches switches = Switches::from_environment();
   const Capabilities capabilities = device.capabilities(switches.acts_as);
-  Jit jit{device.context(), capabilities, counters, switches.stall_patch};
-  Libraries libraries;
+  Jit jit{device, capabilities, counters, switches.stall_patch};
+  Libraries libraries{device};
   MemoryBudget budget{options.gpu_memory_limit};
   ConstantStore constants{budget};
   CopyTeam copiers{options.threads};

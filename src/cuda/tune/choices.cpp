@@ -91,10 +91,8 @@ std::string str(Choice choice) {
 
 Digest signature_of(const CompiledProgram& program, size_t step, Symbols symbols, Choice choice) {
   const Runtime& runtime = program.runtime();
-  const std::vector<uint64_t> nowhere(program.program().buffers.size());
   std::string text = runtime.device.info().name;
-  for (const Launch& launch :
-       program.steps()[step].kernels(choice).launches(symbols, choice.variant, {nowhere})) {
+  for (const Launch& launch : program.unplaced_launches(step, symbols, choice)) {
     text += launch.name();
     append(text, std::array{runtime.jit.compiler().key_of(*launch.source)});
     append(text, launch.grid);

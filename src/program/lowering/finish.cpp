@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/interrupt.hpp"
+#include "base/share_out.hpp"
 #include "ir/build.hpp"
 #include "ir/evaluate.hpp"
 #include "program/lowering/keep_floats.hpp"
@@ -263,13 +264,16 @@ class Finisher {
 
 }  // namespace
 
-void finish(std::vector<LogicalStep> steps, std::vector<Storage> storages, Program& program) {
+void finish(std::vector<LogicalStep> steps, std::vector<Storage> storages, size_t threads,
+            Program& program) {
   Finisher finisher(storages);
   program.steps = finisher.finish(steps);
-  for (BufferId id = 0; id < storages.size(); ++id) {
-    program.buffers.push_back(finisher.buffer(id));
+  program.buffers.resize(storages.size());
+  share_out(storages.size(), threads, [&](BufferId id) {
+    allow_interrupt();
+    program.buffers[id] = finisher.buffer(id);
     storages[id].contents = {};
-  }
+  });
 }
 
 }  // namespace hotloop::lowering

@@ -6,8 +6,9 @@
 
 namespace hotloop::lowering {
 
-/// Fills in the program's buffers and steps.
-void finish(std::vector<LogicalStep> steps, std::vector<Storage> storages, Program& program);
+/// Fills in the program's buffers and steps. The constants are evaluated on `threads` threads.
+void finish(std::vector<LogicalStep> steps, std::vector<Storage> storages, size_t threads,
+            Program& program);
 
 /// Whether some size, offset or coordinate may not fit in 31 bits. It records guards.
 bool needs_wide_indices(const Program& program);

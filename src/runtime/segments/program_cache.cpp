@@ -4,8 +4,12 @@
 
 #include "base/dump.hpp"
 #include "base/fail.hpp"
+#include "base/share_out.hpp"
+#include "base/status_line.hpp"
+#include "base/stopwatch.hpp"
 #include "base/trace.hpp"
 #include "ir/print.hpp"
+#include "onnx/initializer.hpp"
 #include "program/lower.hpp"
 
 namespace hotloop::runtime {
@@ -39,6 +43,23 @@ std::vector<size_t> guard_symbols_of(const Segment& segment) {
     }
   }
   return {unused.begin(), unused.end()};
+}
+
+/// The weights that a block's own operations take. While the result lives, the importer finds them
+/// ready, and does not read them from the file one after another.
+std::vector<Tensor> read_weights(const onnx::Plan& plan, const onnx::Block& block, size_t threads) {
+  std::set<const onnx::Initializer*> taken;
+  for (const onnx::Operation& operation : block.operations) {
+    for (const onnx::Slot slot : operation.inputs) {
+      if (slot != onnx::kNoSlot) taken.insert(plan.slots[slot].initializer.get());
+    }
+  }
+  taken.erase(nullptr);
+  std::vector<const onnx::Initializer*> largest_first(taken.begin(), taken.end());
+  std::ranges::sort(largest_first, std::greater(), &onnx::Initializer::bytes);
+  std::vector<Tensor> weights(taken.size());
+  share_out(weights.size(), threads, [&](size_t i) { weights[i] = largest_first[i]->tensor(); });
+  return weights;
 }
 
 }  // namespace
@@ -98,7 +119,14 @@ std::shared_ptr<const CompiledSegment> ProgramCache::compile(const Place& place,
   const trace::Span span(trace::Phase::Compile);
   auto compiled = std::make_shared<CompiledSegment>();
   Segment& segment = compiled->segment;
+  const Stopwatch stopwatch;
+  const Activity activity(
+      [&] { return fmt::format("compiling the model, {:.0f} s", stopwatch.seconds()); });
+  const size_t threads = backend_.target().packing_threads;
+  std::vector<Tensor> weights;
+  if (threads > 1 && place.second == 0) weights = read_weights(plan_, *place.first, threads);
   segment = import_segment(plan_, *place.first, place.second, frame, to_host_);
+  weights.clear();
   compiled->guard_symbols = guard_symbols_of(segment);
   if (!segment.graph.outputs.empty()) {
     compiled->executable =

@@ -1,15 +1,20 @@
-// The matrix kernel for Hopper. One thread feeds a ring of stages through TMA,
-// running ahead from tile to tile, and one or two warpgroups multiply. Small problems use split-K
-// over a cluster, whose blocks send each patch of sums to the block that finishes it.
+// The matrix kernel for cards with TMA. One thread feeds a ring of stages, running ahead from tile
+// to tile, and four or eight warps multiply: with `wgmma`, or else with `mma.sync`. Small problems
+// use split-K over a cluster, whose blocks send each patch of sums to the block that finishes it.
+//
+// A convolution with few filters is bound by fetching each pixel once for every tap. With strips, a
+// stage holds a run of pixels and the weights of a whole row of taps, and each tap reads that same
+// run a little further on. Every line of the image then has a halo of rows that give no result.
 #pragma once
 
 #include "gemm.cuh"
 #include "hopper.cuh"
+#include "warp_product.cuh"
 
 template <class Problem>
-class HopperGemm {
+class TmaGemm {
  public:
-  explicit HopperGemm(const Problem& problem)
+  explicit TmaGemm(const Problem& problem)
       : problem_(problem),
         shared_(*reinterpret_cast<Shared*>(shared_memory())),
         rank_(static_cast<int>(blockIdx.x % kSplits)),
@@ -54,17 +59,21 @@ class HopperGemm {
   static constexpr int kStages = Problem::kStages;
   static constexpr int kSplits = Problem::kSplits;
   static constexpr int kWarps = Problem::kTileRows == 64 ? 4 : 8;
-  static constexpr int kSlabRows = kWarps * 16;
+  static constexpr int kWarpsDown = kWarps / Problem::kWarpsAcross;
+  static constexpr int kWarpColumns = Problem::kTileColumns / Problem::kWarpsAcross;
+  static constexpr int kSlabRows = kWarpsDown * 16;
   static constexpr int kSlabs = Problem::kTileRows / kSlabRows;
   static constexpr int kAcross = Problem::kTileColumns / kPatchColumns;
+  static constexpr int kOwnAcross = kWarpColumns / kPatchColumns;
   static constexpr int kPatches = Problem::kTileRows / kPatchRows * kAcross;
   static constexpr int kInboxPatches = kSplits > 1 ? (kPatches + kSplits - 1) / kSplits* kSplits
                                                    : 0;
   static constexpr int kFeederRegisters = 40;
 
   struct Stage {
-    char a[Problem::kTileRows][kStepBytes];
-    char b[Problem::kTileColumns][kStepBytes];
+    Tile<T, Problem::kTileRows + Problem::kHaloRows, Cursor::kStep, true, Banks::FromTma> a;
+    Tile<typename Problem::Weight, Problem::kTileColumns, Cursor::kStep, true, Banks::FromTma>
+        b[Problem::kStripTaps];
   };
 
   /// The stages come last, so that a launch can leave off those that its blocks never reach.
@@ -87,27 +96,38 @@ class HopperGemm {
     }
   };
 
-  using Sums = Sum[kSlabs][Problem::kTileColumns / 2];
+  using Sums = Sum[kSlabs][kWarpColumns / 2];
+
+  /// Where a warp's first slab starts in the tile.
+  static int row_of(int warp) {
+    return (Problem::kWarpsAcross > 1 ? warp % kWarpsDown : warp) * kPatchRows;
+  }
+  static int column_of(int warp) {
+    return Problem::kWarpsAcross > 1 ? warp / kWarpsDown * kWarpColumns : 0;
+  }
 
   static Index first_tile() { return static_cast<Index>(blockIdx.x / kSplits); }
   static Index tile_stride() { return static_cast<Index>(gridDim.x / kSplits); }
   int own_patches() const { return (kPatches - rank_ + kSplits - 1) / kSplits; }
 
-  /// Calls `use` with the coordinates of a box of `b`.
+  /// Calls `use` with the number and the coordinates of each box of `b` that a stage holds.
   template <class Use>
   void at_b(Corner<Index> tile, const Cursor& cursor, Use use) const {
     if constexpr (Problem::kIsConv) {
-      use(cursor.channel, cursor.tap_x, cursor.tap_y, tile.column);
+#pragma unroll
+      for (int tap = 0; tap < Problem::kStripTaps; ++tap) {
+        use(tap, cursor.channel, cursor.tap_x + tap, cursor.tap_y, tile.column);
+      }
     } else {
-      use(cursor.channel, tile.column, problem_.b_batch(tile.batch, 0),
+      use(0, cursor.channel, tile.column, problem_.b_batch(tile.batch, 0),
           problem_.b_batch(tile.batch, 1));
     }
   }
 
   void copy_b(int stage, Corner<Index> tile, const Cursor& cursor) {
     arrive_expecting(&shared_.full[stage], sizeof(Stage));
-    at_b(tile, cursor, [&](auto... at) {
-      copy_box(shared_.stages[stage].b, problem_.b_map(), &shared_.full[stage], at...);
+    at_b(tile, cursor, [&](int tap, auto... at) {
+      copy_box(&shared_.stages[stage].b[tap], problem_.b_map(), &shared_.full[stage], at...);
     });
   }
 
@@ -121,11 +141,12 @@ class HopperGemm {
     const int wanted =
         tile.row == 0 ? static_cast<int>(lesser<Index>(steps_, kStages + kMostPrefetched)) : early;
     Cursor cursor(problem_, first_step_);
+#pragma unroll 1
     for (int step = 0; step < wanted; ++step, cursor.advance(problem_)) {
       if (step < early) {
         copy_b(step, tile, cursor);
       } else {
-        at_b(tile, cursor, [&](auto... at) { prefetch_box(problem_.b_map(), at...); });
+        at_b(tile, cursor, [&](int /*tap*/, auto... at) { prefetch_box(problem_.b_map(), at...); });
       }
     }
     return early;
@@ -135,9 +156,11 @@ class HopperGemm {
     int early = copy_weights_early();
     await_inputs();
     Ring ring;
+#pragma unroll 1
     for (Index number = first_tile(); number < problem_.tiles(); number += tile_stride()) {
       const Corner<Index> tile = problem_.locate(number);
       Cursor cursor(problem_, first_step_);
+#pragma unroll 1
       for (Index step = 0; step < steps_; ++step, cursor.advance(problem_), ring.advance()) {
         if (early > 0) {
           --early;
@@ -145,12 +168,12 @@ class HopperGemm {
           await(&shared_.empty[ring.stage], ring.parity ^ 1);
           copy_b(ring.stage, tile, cursor);
         }
-        void* to = shared_.stages[ring.stage].a;
+        void* to = &shared_.stages[ring.stage].a;
         Barrier* full = &shared_.full[ring.stage];
         if constexpr (Problem::kIsConv) {
           const Window<Index> window = problem_.window(tile.row);
           copy_pixels(to, problem_.a_map(), full, cursor.channel, window.x, window.y, window.image,
-                      cursor.tap_x * Problem::kDilationX, cursor.tap_y * Problem::kDilationY);
+                      cursor.tap_x * problem_.dilation_x(), cursor.tap_y * problem_.dilation_y());
         } else {
           copy_box(to, problem_.a_map(), full, cursor.channel, tile.row,
                    problem_.a_batch(tile.batch, 0), problem_.a_batch(tile.batch, 1));
@@ -160,21 +183,43 @@ class HopperGemm {
   }
 
   void multiply_stage(Sums& sums, const Stage& stage, int warp, bool keep) {
-    const auto a = tile_descriptor<kStepBytes>(stage.a[warp / 4 * 64]);
+    const auto a = tile_descriptor<kStepBytes>(stage.a.lines[warp / 4 * 64]);
     const auto b = tile_descriptor<kStepBytes>(stage.b);
+    const auto moved = [](auto descriptor, int rows, int part) {
+      return descriptor + rows * kStepBytes / 16 + 2 * part;
+    };
     begin_products();
 #pragma unroll
-    for (int part = 0; part < Problem::kPartsAStep; ++part) {
+    for (int turn = 0; turn < Problem::kStripTaps * Problem::kPartsAStep; ++turn) {
+      const int tap = turn / Problem::kPartsAStep;
+      const int part = turn % Problem::kPartsAStep;
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         wgmma(Operands<T, typename Problem::Weight>{}, sums[slab],
-              a + slab * kSlabRows * kStepBytes / 16 + 2 * part, b + 2 * part, keep || part > 0);
+              moved(a, slab * kSlabRows + tap * Problem::kStripDilation, part),
+              moved(b, tap * Problem::kTileColumns, part), keep || turn > 0);
       }
     }
     commit_products();
   }
 
-  void accumulate(Sums& sums, Ring& ring, int warp) {
+  void accumulate(Sums& sums, Ring& ring, int warp) requires(!Problem::kByWarpgroups) {
+#pragma unroll
+    for (auto& slab : sums) {
+#pragma unroll
+      for (Sum& sum : slab) sum = 0;
+    }
+#pragma unroll 1
+    for (Index step = 0; step < steps_; ++step, ring.advance()) {
+      await(&shared_.full[ring.stage], ring.parity);
+      const Stage& stage = shared_.stages[ring.stage];
+      multiply_on_tensor_cores<kSlabRows>(sums, stage.a, row_of(warp), stage.b[0], column_of(warp));
+      sync_warp();
+      if (own_lane() == 0) arrive(&shared_.empty[ring.stage]);
+    }
+  }
+
+  void accumulate(Sums& sums, Ring& ring, int warp) requires(Problem::kByWarpgroups) {
     int previous = 0;
 #pragma unroll 1
     for (Index step = 0; step < steps_; ++step) {
@@ -209,14 +254,16 @@ class HopperGemm {
   void finish_together(const Sums& sums, Corner<Index> tile, int warp,
                        PatchWriter<Problem>& writer) {
 #pragma unroll
-    for (int fragment = 0; fragment < 4 * kSlabs * kAcross; ++fragment) {
-      const int slab = fragment / 4 / kAcross;
-      const int patch = (slab * kWarps + warp) * kAcross + fragment / 4 % kAcross;
-      const Sum* from = &sums[slab][fragment % (4 * kAcross) * 4];
+    for (int fragment = 0; fragment < 4 * kSlabs * kOwnAcross; ++fragment) {
+      const int slab = fragment / 4 / kOwnAcross;
+      const int patch = (slab * kWarpsDown + row_of(warp) / kPatchRows) * kAcross +
+                        column_of(warp) / kPatchColumns + fragment / 4 % kOwnAcross;
+      const Sum* from = &sums[slab][fragment % (4 * kOwnAcross) * 4];
       send(patch % kSplits, inbox(patch / kSplits, rank_, fragment % 4), &shared_.delivered,
            Pack<Sum, 4>{{from[0], from[1], from[2], from[3]}});
     }
     await(&shared_.delivered, 0);
+#pragma unroll 1
     for (int slot = warp; slot < own_patches(); slot += kWarps) {
       if (!writer.is_inside(patch_in(slot, tile))) continue;
       if (slot != warp) writer.load(patch_in(slot, tile));
@@ -238,6 +285,7 @@ class HopperGemm {
     PatchWriter<Problem> writer(problem_, shared_.patches[warp]);
     Ring ring;
     await_inputs();
+#pragma unroll 1
     for (Index number = first_tile(); number < problem_.tiles(); number += tile_stride()) {
       const Corner<Index> tile = problem_.locate(number);
       Sums sums;
@@ -247,10 +295,11 @@ class HopperGemm {
         finish_together(sums, tile, warp, writer);
         return;
       }
-      const Corner<Index> own = {tile.batch, tile.row + warp * kPatchRows, tile.column};
+      const Corner<Index> own = {tile.batch, tile.row + row_of(warp),
+                                 tile.column + column_of(warp)};
       writer.load(own);
-      for (int slab = 0; slab < kSlabs && kSlabs * kAcross > 1; ++slab) {
-        writer.prefetch({own.batch, own.row + slab * kSlabRows, own.column}, kAcross);
+      for (int slab = 0; slab < kSlabs && kSlabs * kOwnAcross > 1; ++slab) {
+        writer.prefetch({own.batch, own.row + slab * kSlabRows, own.column}, kOwnAcross);
       }
       accumulate(sums, ring, warp);
       writer.finish_all(own, kSlabRows, sums);
