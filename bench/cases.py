@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bench.zoo.families import FAMILIES
+
 Array = NDArray[Any]
 Feed = dict[str, Array]
 VOCABULARY = 30522
@@ -97,7 +99,10 @@ _AS_WRITTEN = [
     made("yolo_b1", "vision.yolo", 1),
     made("yolo_b8", "vision.yolo", 8),
     made("nms", "operators.suppression"),
-    made("faster_rcnn", "vision.faster_rcnn", 800, kind="detector"),
+    made("yolo_nms", "detectors.yolo", kind="detector"),
+    made("faster_rcnn", "detectors.faster_rcnn", 800, kind="detector"),
+    made("mask_rcnn", "detectors.mask_rcnn", 800, kind="detector"),
+    made("retinanet", "detectors.retinanet", 800, kind="detector"),
     made("resnext_b8", "vision.classifier", "resnext50_32x4d", 8),
     made("swin_b1", "vision.classifier", "swin_t", 1),
     made("dinov2", "vision.dinov2"),
@@ -159,6 +164,7 @@ OPERATORS = [
     _operator("product_of_bytes"),
     _operator("network_in_halves", "fp16"),
     _operator("linear_upscaling"),
+    *(made(f"op_{name}", "operators.family", name) for name in FAMILIES),
 ]
 
 TIMED = ZOO + OPERATORS

@@ -7,6 +7,7 @@ import onnx
 from onnx import numpy_helper
 
 from bench.cases import Array, Feed
+from bench.zoo.families import FAMILIES, Indices, Weights
 from bench.zoo.graphs import Graph, model_of
 
 
@@ -20,6 +21,26 @@ def _save(path: Path, graph: str, **weights: object) -> None:
 
 def _normal(*shape: int, seed: int = 0) -> Array:
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def family(path: Path, name: str) -> Feed:
+    nodes, inputs = FAMILIES[name]
+    feed: Feed = {}
+    weights: Feed = {}
+    for seed, (key, kind) in enumerate(inputs.items()):
+        if isinstance(kind, tuple):
+            feed[key] = _normal(*kind, seed=seed)
+        elif isinstance(kind, Indices):
+            feed[key] = np.random.default_rng(seed).integers(0, kind.below, kind.shape)
+        elif isinstance(kind, Weights):
+            weights[key] = _normal(*kind.shape, seed=seed) / 16
+        else:
+            values = np.asarray(kind)
+            weights[key] = values.astype(np.float32) if values.dtype.kind == "f" else values
+    types = {"float32": "float", "int64": "int64"}
+    ends = ", ".join(f"{types[x.dtype.name]}{list(x.shape)} {key}" for key, x in feed.items())
+    _save(path, f"({ends}) => (float[] y) {{ {nodes} }}", **weights)
+    return feed
 
 
 def suppression(path: Path) -> Feed:

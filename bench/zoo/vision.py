@@ -1,4 +1,4 @@
-"""Classifiers, detectors, and networks that turn an image or a volume into another."""
+"""Classifiers, a detector's network, and networks that turn an image or a volume into another."""
 
 from functools import partial
 from itertools import pairwise
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-import torchvision
 from torch import Tensor, nn
 
 from bench.cases import Feed
@@ -21,23 +20,6 @@ def classifier(path: Path, name: str, batch: int) -> Feed:
 def dinov2(path: Path) -> Feed:
     net = transformer("Dinov2Model", image_size=518)
     return export(path, net, {"input": torch.randn(1, 3, 518, 518)}, None, first_output)
-
-
-def faster_rcnn(path: Path, size: int) -> Feed:
-    """Gives its detections' sorted scores, which rounding moves little even if it swaps boxes."""
-    net = torchvision.models.get_model("fasterrcnn_resnet50_fpn", weights_backbone=None).eval()
-    image = torch.rand(3, size, size)
-    for part in net.modules():
-        if isinstance(part, nn.BatchNorm2d):
-            part.train().momentum = 1.0
-            part.weight.data.uniform_(0.2, 0.6)
-            part.bias.data.uniform_(0.0, 0.6)
-    for name, weight in net.named_parameters():
-        if weight.dim() > 1 and "cls_score" in name:
-            weight.data *= 10  # Spreads the scores.
-    with torch.no_grad():
-        net([image, torch.rand_like(image)])  # Fits the batch norms' statistics.
-    return export(path, net.eval(), {"input": image}, None, lambda net, x: net([x])[0]["scores"])
 
 
 def conv_bn_silu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Module:

@@ -6,6 +6,7 @@
 #include "cpu/specialize.hpp"
 #include "cpu/threads.hpp"
 #include "cpu/tile_code.hpp"
+#include "ir/suppress.hpp"
 
 namespace hotloop::cpu {
 namespace {
@@ -61,11 +62,29 @@ BoundStep bind_step(const SortStep& step, const BindContext& context) {
 
 BoundStep bind_step(const ScatterStep& step, const BindContext& context) {
   const Buffer& target = context.program.buffers[step.target];
-  return {[step, dtype = target.dtype, size = context(target.count),
+  return {[step, dtype = target.dtype, size = context(target.count), width = context(step.width),
            count = static_cast<size_t>(context(step.count))](const Frame& frame) {
     ir::scatter_into(frame.buffers[step.target], size, dtype,
                      {frame.at<const int64_t>(step.positions), count}, frame.buffers[step.updates],
-                     step.combine);
+                     width, step.combine);
+  }};
+}
+
+BoundStep bind_step(const SuppressStep& step, const BindContext& context) {
+  const int64_t classes = context(step.classes);
+  const auto length = static_cast<size_t>(context(step.length));
+  const auto most = static_cast<size_t>(context(step.most));
+  return {[=, groups = context(step.groups), threads = context.threads](const Frame& frame) {
+    std::optional<float> least;
+    if (step.least) least = *frame.at<float>(*step.least);
+    in_parallel(groups, threads, [&](int, int64_t first, int64_t end) {
+      for (int64_t group = first; group < end; ++group) {
+        ir::suppress_boxes({frame.at<int64_t>(step.target) + group * most, most},
+                           frame.at<float>(step.boxes) + group / classes * length * 4,
+                           {frame.at<float>(step.scores) + group * length, length},
+                           *frame.at<float>(step.overlap), least);
+      }
+    });
   }};
 }
 

@@ -54,5 +54,6 @@ BoundStep bind_step(const AttentionStep& step, const BindContext& context);
 BoundStep bind_step(const PrefixStep& step, const BindContext& context);
 BoundStep bind_step(const SortStep& step, const BindContext& context);
 BoundStep bind_step(const ScatterStep& step, const BindContext& context);
+BoundStep bind_step(const SuppressStep& step, const BindContext& context);
 
 }  // namespace hotloop::cpu

@@ -29,7 +29,8 @@ if(NOT HOTLOOP_CUDA OR NOT HOTLOOP_CUDA_INCLUDE)
 endif()
 
 file(GLOB headers CONFIGURE_DEPENDS kernels/*.cuh)
-list(APPEND headers ${PROJECT_SOURCE_DIR}/src/ir/scalar_functions.hpp)
+list(APPEND headers ${PROJECT_SOURCE_DIR}/src/ir/scalar_functions.hpp
+     ${PROJECT_SOURCE_DIR}/src/ir/boxes.hpp)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
 add_custom_command(
   OUTPUT ${embedded}

@@ -144,16 +144,16 @@ void sort_rows(int64_t* target, const void* source, DType dtype, int64_t rows, i
 }
 
 void scatter_into(void* target, int64_t target_count, DType dtype,
-                  std::span<const int64_t> positions, const void* updates,
+                  std::span<const int64_t> positions, const void* updates, int64_t width,
                   std::optional<ScalarOp> combine) {
-  const size_t bytes = size_of(dtype);
+  const size_t bytes = size_of(dtype) * width;
   const MapLoop apply = map_loop(combine.value_or(ScalarOp::Bitcast), dtype, dtype);
   for (size_t i = 0; i < positions.size(); ++i) {
     if (positions[i] < 0) continue;
-    ensure(positions[i] < target_count, "a scattered position is in range");
+    ensure((positions[i] + 1) * width <= target_count, "a scattered position is in range");
     std::byte* element = static_cast<std::byte*>(target) + positions[i] * bytes;
     const std::byte* update = static_cast<const std::byte*>(updates) + i * bytes;
-    apply(element, combine ? element : update, update, nullptr, 1);
+    apply(element, combine ? element : update, update, nullptr, width);
   }
 }
 

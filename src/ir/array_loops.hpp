@@ -40,7 +40,7 @@ void sort_rows(int64_t* target, const void* source, DType dtype, int64_t rows, i
 
 /// ir::Scatter, in place and in the order of the updates.
 void scatter_into(void* target, int64_t target_count, DType dtype,
-                  std::span<const int64_t> positions, const void* updates,
+                  std::span<const int64_t> positions, const void* updates, int64_t width,
                   std::optional<ScalarOp> combine);
 
 }  // namespace hotloop::ir

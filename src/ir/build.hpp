@@ -119,6 +119,10 @@ Value pad(const Value& x, const Shape& before, const Shape& after, const Value& 
 
 Value concat(const Values& parts, int64_t axis);
 
+/// The same elements, which are to be stored in row-major order unless they are few. It is for
+/// gathers that should read, or be computed, along the last axis.
+Value row_major_copy(const Value& x);
+
 /// A window sliding over the trailing axes of a tensor.
 struct Window {
   Shape taps;
@@ -144,9 +148,17 @@ Value softmax(const Value& x, int64_t axis);
 Value prefix(ScalarOp combine, const Value& x, int64_t axis);
 Value arg_sort(const Value& x, int64_t axis, bool descending);
 
-/// `positions` and `updates` have one shape, of any rank. See Scatter.
+/// The shape of `positions` is the start of that of `updates`, whose other axes make a run. See
+/// Scatter.
 Value scatter(const Value& base, const Value& positions, const Value& updates,
               std::optional<ScalarOp> combine = {});
+
+/// The same, where no position comes twice.
+Value scatter_distinct(const Value& base, const Value& positions, const Value& updates);
+
+/// `least` may be absent. See Suppress.
+Value suppress(const Value& boxes, const Value& scores, const Value& overlap, const Value& least,
+               const Dim& most);
 
 /// As numpy.matmul, with the types of MatMul. Halves give float32, so that a bias is added before
 /// rounding.

@@ -254,6 +254,11 @@ Value concat(const Values& parts, int64_t axis) {
   return make_node(Concat{position}, std::move(kept), {{parts[0].dtype(), std::move(shape)}});
 }
 
+Value row_major_copy(const Value& x) {
+  const Value part = unsqueeze(x, 0);
+  return squeeze(make_node(Concat{0}, {part}, {part.type()}), 0);
+}
+
 Dim window_count(const Dim& padded, const Dim& taps, int64_t stride, int64_t dilation) {
   return as_size(floor_div(padded - (taps - 1) * dilation - 1, stride) + 1);
 }

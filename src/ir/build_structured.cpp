@@ -32,6 +32,27 @@ Shape joined(Shape batch, const Dim& rows, const Dim& columns) {
   return batch;
 }
 
+Value scattered(const Scatter& how, const Value& base, const Value& positions,
+                const Value& updates) {
+  const std::span<const Dim> sizes = updates.shape();
+  if (base.dtype() != updates.dtype() || positions.rank() > sizes.size() ||
+      !std::ranges::equal(positions.shape(), sizes.first(positions.rank()))) {
+    fail<ModelError>("updates of {} {} do not suit a {} tensor and positions of shape {}",
+                     name_of(updates.dtype()), hint_str(updates.shape()), name_of(base.dtype()),
+                     hint_str(positions.shape()));
+  }
+  ensure(positions.dtype() == DType::Int64, "positions are int64");
+  const auto prepared = [&](const Value& x) {
+    return how.combine ? combinable(*how.combine, x) : x;
+  };
+  const Dim count = count_of(sizes.first(positions.rank()));
+  const Dim width = count_of(sizes.subspan(positions.rank()));
+  const Value target = prepared(base);
+  const Values operands = {target, reshape(positions, {count}),
+                           reshape(prepared(updates), {count, width})};
+  return cast(make_node(how, operands, {target.type()}), base.dtype());
+}
+
 }  // namespace
 
 Value reduce(ScalarOp combine, const Value& x, const Axes& axes) {
@@ -76,17 +97,19 @@ Value arg_sort(const Value& x, int64_t axis, bool descending) {
 
 Value scatter(const Value& base, const Value& positions, const Value& updates,
               std::optional<ScalarOp> combine) {
-  if (base.dtype() != updates.dtype() || positions.shape() != updates.shape()) {
-    fail<ModelError>("updates of {} {} do not suit a {} tensor and positions of shape {}",
-                     name_of(updates.dtype()), hint_str(updates.shape()), name_of(base.dtype()),
-                     hint_str(positions.shape()));
-  }
-  ensure(positions.dtype() == DType::Int64, "positions are int64");
-  const auto prepared = [&](const Value& x) { return combine ? combinable(*combine, x) : x; };
-  const Shape flat = {count_of(updates.shape())};
-  const Value target = prepared(base);
-  const Values operands = {target, reshape(positions, flat), reshape(prepared(updates), flat)};
-  return cast(make_node(Scatter{combine}, operands, {target.type()}), base.dtype());
+  return scattered({combine}, base, positions, updates);
+}
+
+Value scatter_distinct(const Value& base, const Value& positions, const Value& updates) {
+  return scattered({.distinct = true}, base, positions, updates);
+}
+
+Value suppress(const Value& boxes, const Value& scores, const Value& overlap, const Value& least,
+               const Dim& most) {
+  Values operands = {boxes, scores, reshape(overlap, {})};
+  if (least) operands.push_back(reshape(least, {}));
+  for (Value& operand : operands) operand = cast(operand, DType::Float32);
+  return make_node(Suppress{}, operands, {{DType::Int64, {scores.size(0), scores.size(1), most}}});
 }
 
 Value matmul(const Value& a, const Value& b) {

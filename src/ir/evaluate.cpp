@@ -13,6 +13,7 @@
 #include "ir/evaluate_parts.hpp"
 #include "ir/scalar_loops.hpp"
 #include "ir/shape.hpp"
+#include "ir/suppress.hpp"
 
 namespace hotloop::ir {
 namespace {
@@ -62,6 +63,19 @@ void reduce_axes(const Reduce& reduce, const Tensor& source, const Tensor& resul
   const Tensor rows = Tensor::empty(source.dtype(), {result.count(), length});
   strided_copy(rows.data(), source.data(), bytes, reduced_last);
   reduce_loop(reduce.combine, result.dtype())(result.data(), rows.data(), result.count(), length);
+}
+
+void suppress_all(Tensors operands, const Tensor& result) {
+  const auto floats = [&](size_t operand) { return operands[operand].elements<const float>(); };
+  const int64_t classes = result.shape()[1];
+  const int64_t most = result.shape()[2];
+  const int64_t length = operands[1].shape()[2];
+  for (int64_t group = 0; group < result.count() / most; ++group) {
+    suppress_boxes(result.elements<int64_t>().subspan(group * most, most),
+                   floats(0).data() + group / classes * length * 4,
+                   floats(1).subspan(group * length, length), floats(2)[0],
+                   operands.size() > 3 ? std::optional(floats(3)[0]) : std::nullopt);
+  }
 }
 
 bool is_composite(const Primitive& primitive) {
@@ -208,8 +222,9 @@ class Evaluator {
               std::memcpy(result.data(), operands[0].data(), result.bytes());
               scatter_into(result.data(), result.count(), result.dtype(),
                            operands[1].elements<const int64_t>(), operands[2].data(),
-                           scatter.combine);
+                           operands[2].shape()[1], scatter.combine);
             },
+            [&](const Suppress&) { suppress_all(operands, result); },
             [&](const MatMul&) { plain::matmul(operands[0], operands[1], result); },
             [&](const Conv& conv) {
               plain::conv(conv, operands[0], operands[1], symbols_, result);

@@ -64,12 +64,19 @@ struct ArgSort {
   bool descending;
 };
 
-/// Operands: base, positions, updates. The last two are vectors of one length. The result is the
-/// base, with each update put or combined at its row-major position. Negative positions are
-/// skipped, and the others must be in range.
+/// Operands: base, positions [count], updates [count, width]. The result is the base, seen as
+/// row-major runs of `width` elements, with each row of updates put or combined at its run.
+/// Negative positions are skipped, and the others must be in range.
 struct Scatter {
   std::optional<ScalarOp> combine;
+  bool distinct = false;  ///< No position comes twice, so the updates may go in any order.
 };
+
+/// Greedy non-maximum suppression. The operands are float32: boxes [images, count, 4] as top, left,
+/// bottom and right; scores [images, classes, count]; the intersection over union that two kept
+/// boxes may have; and optionally a score that they must exceed. The int64 result [images, classes,
+/// most] numbers the kept boxes from the best down, and goes on with -1.
+struct Suppress {};
 
 /// Operands: base, rows, starts. The result is the base with the rows written along `axis`, each
 /// from its start on. The starts are int64, have the rows' shape, are the same all along `axis`,
@@ -132,7 +139,7 @@ struct Loop {
 
 using Primitive =
     std::variant<Input, Constant, Iota, Map, Reindex, Concat, Reduce, Prefix, ArgSort, Scatter,
-                 Append, MatMul, PackedMatMul, Conv, Attention, Carried, Loop>;
+                 Suppress, Append, MatMul, PackedMatMul, Conv, Attention, Carried, Loop>;
 
 struct Type {
   DType dtype;

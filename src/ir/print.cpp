@@ -31,6 +31,7 @@ std::string str(const Primitive& primitive) {
           [&](const Scatter& scatter) {
             return fmt::format("scatter {}", scatter.combine ? name(*scatter.combine) : "put");
           },
+          [](const Suppress&) { return std::string("suppress"); },
           [](const Append& append) {
             return fmt::format("append {}{}{}{}", append.axis, append.wraps ? " wraps" : "",
                                append.clears ? " clears" : "", append.in_place ? " in place" : "");

@@ -82,8 +82,15 @@ class NodeRules {
 
   void operator()(const Scatter& /*scatter*/) const {
     require(operands_.size() == 3 && are_alike(operands_[0].type(), x_.type()) &&
-                operands_[1].rank() == 1 && sizes_of(operands_[1]) == sizes_of(operands_[2]),
-            "a scatter has its base's type, and a position for each update");
+                operands_[1].rank() == 1 && operands_[2].rank() == 2 &&
+                sizes_of(operands_[1])[0] == sizes_of(operands_[2])[0],
+            "a scatter has its base's type, and a position for each row of updates");
+  }
+
+  void operator()(const Suppress& /*suppress*/) const {
+    require(operands_.size() >= 3 && operands_[1].rank() == 3 &&
+                sizes_of(operands_[0]) == Sizes{x_.size(0).hint(), operands_[1].size(2).hint(), 4},
+            "a suppression has a box for each of a class's scores");
   }
 
   void operator()(const MatMul& /*product*/) const {

@@ -104,9 +104,15 @@ class Tally {
   }
 
   void add_work(const ScatterStep& step) {
-    for (const BufferId buffer : {step.positions, step.updates, step.target}) {
-      touch(buffer, size(step.count));
+    touch(step.positions, size(step.count));
+    for (const BufferId buffer : {step.updates, step.target}) {
+      touch(buffer, size(step.count) * size(step.width));
     }
+  }
+
+  void add_work(const SuppressStep& step) {
+    touch(step.scores, size(step.groups) * size(step.length));
+    touch(step.target, size(step.groups) * size(step.most));
   }
 
   void add_work(const LoopStep& loop) {
@@ -181,6 +187,7 @@ const char* kind_of(const Step& step) {
           [](const PrefixStep&) { return "prefix"; },
           [](const SortStep&) { return "sort"; },
           [](const ScatterStep&) { return "scatter"; },
+          [](const SuppressStep&) { return "suppression"; },
           [](const LoopStep&) { return "recurrence"; },
       },
       step.work);

@@ -37,6 +37,13 @@ class Lowering {
         scheduler_(roles_, target),
         products_(scheduler_) {
     if (target.extends_concats) extensions_ = extended_concats(nodes_, roles_);
+    const auto count_scatters = [&](const Values& used) {
+      for (const Value& x : used) {
+        if (x.as<Scatter>() != nullptr) ++uses_[x];
+      }
+    };
+    count_scatters(graph.outputs);
+    for (const Value& x : nodes_) count_scatters(x.node().operands);
   }
 
   Unfinished run() && {
@@ -65,6 +72,7 @@ class Lowering {
                      [&](const Prefix& prefix) { add_rows(x, PrefixStep{prefix.combine}); },
                      [&](const ArgSort& sort) { add_rows(x, SortStep{sort.descending}); },
                      [&](const Scatter&) { add_scatter(x); },
+                     [&](const Suppress&) { add_suppress(x); },
                      [&](const Append&) { add_append(x); },
                      [&](const MatMul&) { products_.add_matmul(x); },
                      [&](const PackedMatMul&) { products_.add_packed_matmul(x); },
@@ -90,6 +98,17 @@ class Lowering {
     const BufferId storage = add_dense(Buffer::Kind::Temporary, x.type());
     scheduler_.copy(x, storage);
     return storage;
+  }
+
+  /// For a step to read: where `x` lies, if that is a whole dense buffer, or else a copy.
+  BufferId dense(const Value& x) {
+    const auto placed = scheduler_.stock.placements.find(x);
+    if (placed == scheduler_.stock.placements.end()) return dense_copy(x);
+    const Storage& storage = scheduler_.stock.storages[placed->second.storage];
+    const bool suits = storage.kind != Buffer::Kind::State && storage.dtype == x.dtype() &&
+                       same(storage.shape, x.shape()) &&
+                       same(storage.strides, dense_strides(x.shape()));
+    return suits ? placed->second.storage : dense_copy(x);
   }
 
   void add_computed(const Value& x) {
@@ -132,15 +151,36 @@ class Lowering {
   void add_rows(const Value& x, RowStep step) {
     step.rows = count_of(std::span(x.shape()).first(x.rank() - 1));
     step.length = x.size(-1);
-    step.source = dense_copy(x.operand(0));
+    step.source = dense(x.operand(0));
     step.target = add_dense(Buffer::Kind::Temporary, x.type());
     place(x, {step.target});
     scheduler_.add_step({{step}}, x);
   }
 
   void add_scatter(const Value& x) {
-    const ScatterStep step{x.as<Scatter>()->combine, x.operand(1).size(0), dense_copy(x.operand(1)),
-                           dense_copy(x.operand(2)), dense_copy(x.operand(0))};
+    const Value& base = x.operand(0);
+    const Value& updates = x.operand(2);
+    // A chain of scatters works in one buffer.
+    const bool takes_over =
+        base.as<Scatter>() != nullptr && base.node().loops == x.node().loops && uses_.at(base) == 1;
+    const auto& [combine, distinct] = *x.as<Scatter>();
+    const ScatterStep step{combine,
+                           distinct,
+                           updates.size(0),
+                           updates.size(1),
+                           dense(x.operand(1)),
+                           dense(updates),
+                           takes_over ? dense(base) : dense_copy(base)};
+    place(x, {step.target});
+    scheduler_.add_step({{step}}, x);
+  }
+
+  void add_suppress(const Value& x) {
+    const Values& operands = x.node().operands;
+    SuppressStep step{x.size(0) * x.size(1), x.size(1),          operands[1].size(2), x.size(2),
+                      dense(operands[0]),    dense(operands[1]), dense(operands[2])};
+    if (operands.size() > 3) step.least = dense(operands[3]);
+    step.target = add_dense(Buffer::Kind::Temporary, x.type());
     place(x, {step.target});
     scheduler_.add_step({{step}}, x);
   }
@@ -210,6 +250,7 @@ class Lowering {
   Roles roles_;
   Scheduler scheduler_;
   ProductLowering products_;
+  std::unordered_map<Value, size_t, ValueHash> uses_;  ///< Of each Scatter.
   std::unordered_map<Value, Value, ValueHash> extensions_;
   std::unordered_map<Value, size_t, ValueHash> parts_written_;  ///< Of a Concat that is placed.
 };

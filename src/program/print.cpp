@@ -57,6 +57,9 @@ std::string heading_of(const Step& step) {
             return fmt::format("scatter b{} at b{} into b{}", scatter.updates, scatter.positions,
                                scatter.target);
           },
+          [](const SuppressStep& step) {
+            return fmt::format("suppress b{} by b{} to b{}", step.boxes, step.scores, step.target);
+          },
           [](const LoopStep& loop) {
             return fmt::format("loop t{} < {}", loop.iteration, loop.trips.str());
           },

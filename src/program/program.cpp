@@ -51,6 +51,10 @@ void collect(const Step& step, Accesses& accesses) {
                    read({scatter.positions, scatter.updates, scatter.target});
                    accesses.writes.push_back(scatter.target);
                  },
+                 [&](const SuppressStep& step) {
+                   read({step.boxes, step.scores, step.overlap, step.least.value_or(step.overlap)});
+                   accesses.writes.push_back(step.target);
+                 },
                  [&](const LoopStep& loop) {
                    for (const Step& inner : loop.body) collect(inner, accesses);
                  },

@@ -141,9 +141,24 @@ struct SortStep {
 /// ir::Scatter, in place: an earlier step has copied the base to `target`.
 struct ScatterStep {
   std::optional<ir::ScalarOp> combine;
+  bool distinct;
   ir::Dim count;
+  ir::Dim width;
   BufferId positions;
   BufferId updates;
+  BufferId target;
+};
+
+/// ir::Suppress over dense buffers. A group is one class of one image.
+struct SuppressStep {
+  ir::Dim groups;
+  ir::Dim classes;
+  ir::Dim length;
+  ir::Dim most;
+  BufferId boxes;
+  BufferId scores;
+  BufferId overlap;
+  std::optional<BufferId> least;
   BufferId target;
 };
 
@@ -159,7 +174,7 @@ struct LoopStep {
 
 struct Step {
   std::variant<Kernel, MatMulStep, ConvStep, AttentionStep, PrefixStep, SortStep, ScatterStep,
-               LoopStep>
+               LoopStep, SuppressStep>
       work;
   std::vector<std::string> origins;  ///< The ONNX nodes that it came from.
 };

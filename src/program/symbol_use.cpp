@@ -57,8 +57,13 @@ struct Finder {
   }
 
   bool operator()(const ScatterStep& step) const {
-    const auto& [combine, count, positions, updates, target] = step;
-    return any(count);
+    const auto& [combine, distinct, count, width, positions, updates, target] = step;
+    return any(count, width);
+  }
+
+  bool operator()(const SuppressStep& step) const {
+    const auto& [groups, classes, length, most, boxes, scores, overlap, least, target] = step;
+    return any(groups, classes, length, most);
   }
 
   bool operator()(const LoopStep& step) const {

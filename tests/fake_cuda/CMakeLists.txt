@@ -53,7 +53,8 @@ add_fake_card_test(fp32_on_sm75 75 program_test */cuda_fp32 HOTLOOP_CUDA=guard)
 
 # Compiling for four architectures is slow, so a sample of each kind of kernel does it.
 set(sample *.Epilogues/* *.OtherTypes/* *.AResidualNetwork/* *.AttentionOverTokens/* *.AnLstm*
-           *.SpecialFloats/* *.Transposes/* *.Softmax/* *.Prefixes/* *.SortsPutNanLast/* *.Scatters/*
+           *.SpecialFloats/* *.Transposes/* *.Softmax/* *.Prefixes/* *.SortsPutNanLast/* *.Scatters*
+           *.Suppression/*
            *.APaddedWindow* *.FewRowsWithANorm* *.FewQueries*)
 list(JOIN sample : sample)
 add_fake_card_test(nvrtc_from_sm75 75 program_test ${sample}-*/cpu*:*_fp16:*_tf32 ${nvrtc})

@@ -170,5 +170,42 @@ TEST_P(Reductions, Scatters) {
   }
 }
 
+TEST_P(Reductions, ScattersOfRuns) {
+  for (const int64_t width : {3, 20}) {
+    check(
+        [&](Leaves& g) {
+          const Value base = g.input({9, width});
+          const Value positions = g.input({g.size(0)}, DType::Int64, {-2, 8});
+          const Value updates = g.input({g.size(0), width});
+          const Value first = scatter(base, positions, updates);
+          const Value second = scatter(scatter(first, positions, -updates, ScalarOp::Min),
+                                       positions, updates, ScalarOp::Add);
+          return Values{
+              second, first,
+              scatter_distinct(base, iota({4}, axes_of({4})[0] * 3 - 1), g.input({4, width}))};
+        },
+        {{7}, {300}});
+  }
+}
+
+TEST_P(Reductions, Suppression) {
+  struct Case {
+    int64_t classes, count, most;
+    double side, least;
+  };
+  // The last has more candidates than shared memory holds, and may keep enough for a cluster.
+  for (const Case each :
+       {Case{3, 700, 150, 0.2, -0.5}, {2, 40, 40, 1, 0.95}, {1, 8300, 1100, 0.03, -2}}) {
+    check([&](Leaves& g) {
+      const int64_t images = each.classes > 1 ? 2 : 1;
+      const Value start = g.input({images, each.count, 2});
+      const Value boxes = concat({start, start + each.side}, 2);
+      const Value scores = floor(g.input({images, each.classes, each.count}) * 64) / 64;
+      const Value least = each.least < -1 ? Value() : scalar(DType::Float32, each.least);
+      return Values{suppress(boxes, scores, scalar(DType::Float32, 0.1), least, each.most)};
+    });
+  }
+}
+
 }  // namespace
 }  // namespace hotloop::test

@@ -90,9 +90,11 @@ def test_any_other_loop_waits_in_each_iteration(text, gpu):
     assert extra_waits(text, X, gpu) == 4
 
 
-@pytest.mark.parametrize(("boxes", "waits"), [(10, 2), (200, 2)])
-def test_suppression_waits_twice_whatever_the_boxes_kept(boxes, waits, gpu):
-    text = """g (float[1, n, 4] boxes, float[1, 1, n] scores) => (int64[?, 3] y)
-        <int64 most = {100}> { y = NonMaxSuppression(boxes, scores, most) }"""
+@pytest.mark.parametrize("boxes", [10, 300])
+@pytest.mark.parametrize(("then", "waits"), [("", 0), ("y = Neg(kept)", 1)])
+def test_suppression_waits_only_if_more_follows(boxes, then, waits, gpu):
+    text = f"""g (float[1, n, 4] boxes, float[1, 1, n] scores) => (int64[?, 3] y)
+        <int64 most = {{100}}> {{
+        {"kept" if then else "y"} = NonMaxSuppression(boxes, scores, most) {then} }}"""
     apart = np.arange(boxes, dtype=np.float32)[None, :, None] * 2 + np.float32([0, 0, 1, 1])
     assert extra_waits(text, {"boxes": apart, "scores": normal(1, 1, boxes)}, gpu) == waits

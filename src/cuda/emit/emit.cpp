@@ -29,6 +29,7 @@ std::unique_ptr<StepKernels> emit(const Step& step, const EmitContext& context) 
           [&](const PrefixStep& prefix) { return emit_prefix(prefix, context); },
           [&](const SortStep& sort) { return emit_sort(sort, context); },
           [&](const ScatterStep& scatter) { return emit_scatter(scatter, context); },
+          [&](const SuppressStep& suppress) { return emit_suppress(suppress, context); },
           [&](const LoopStep& loop) { return emit_recurrence(loop, context); },
       },
       step.work);

@@ -12,6 +12,7 @@ std::unique_ptr<StepKernels> emit_conv(const ConvStep& step, const EmitContext& 
 std::unique_ptr<StepKernels> emit_attention(const AttentionStep& step, const EmitContext& context);
 std::unique_ptr<StepKernels> emit_prefix(const PrefixStep& step, const EmitContext& context);
 std::unique_ptr<StepKernels> emit_scatter(const ScatterStep& step, const EmitContext& context);
+std::unique_ptr<StepKernels> emit_suppress(const SuppressStep& step, const EmitContext& context);
 
 /// The kernels of `emit_matmul`, and ahead of them those for very few rows, where those suit.
 std::unique_ptr<StepKernels> with_gemv(const MatMulStep& step, const EmitContext& context);

@@ -25,7 +25,9 @@ inline void sync_warp() { __syncwarp(); }
 /// All 32 lanes of the warp must call these.
 inline unsigned shuffle_xor(unsigned word, int mask) { return __shfl_xor_sync(~0U, word, mask); }
 inline unsigned shuffle(unsigned word, int lane) { return __shfl_sync(~0U, word, lane); }
+inline unsigned ballot(bool flag) { return __ballot_sync(~0U, flag); }
 
+inline int count_ones(unsigned word) { return __popc(word); }
 inline unsigned multiply_high(unsigned a, unsigned b) { return __umulhi(a, b); }
 
 /// Good to about two units in the last place.

@@ -1,40 +1,51 @@
 // Scatter without atomics, so that it works for every type and always gives the same bits. `order`
-// sorts the positions stably, which puts the updates of one element side by side.
+// sorts the positions stably, which puts the updates of one run side by side.
 #pragma once
 
 #include "prelude.cuh"
 
-template <class T>
+/// A thread has one pack of one row of updates: the `place`th of the row that is `rank`th in order.
+template <class T, int kLanes>
 struct Scatter {
+  using Packed = Pack<T, kLanes>;
+
   T* target;
   const long long* positions;
   const T* updates;
-  const long long* order;
+  const long long* order;  ///< Null if the positions are distinct.
   long long count;
+  long long packs;  ///< Of a row.
+  long long rank;
+  long long place;
 
-  /// An element's last update wins.
+  /// A run's last update wins.
   void replace() const {
-    const long long rank = own_rank();
     const long long position = position_at(rank);
-    if (position >= 0 && position_at(rank + 1) != position) target[position] = updates[order[rank]];
+    if (position < 0 || (order != nullptr && position_at(rank + 1) == position)) return;
+    store_pack(target_at(position), update_at(rank));
   }
 
-  /// The thread of an element's first update applies them all.
+  /// The thread of a run's first update applies them all.
   template <T (*combine)(T, T)>
   void accumulate() const {
-    long long rank = own_rank();
     const long long position = position_at(rank);
     if (position < 0 || position_at(rank - 1) == position) return;
-    T total = target[position];
-    for (; position_at(rank) == position; ++rank) total = combine(total, updates[order[rank]]);
-    target[position] = total;
+    Packed total = load_pack<kLanes>(target_at(position));
+    for (long long next = rank; position_at(next) == position; ++next) {
+      const Packed update = update_at(next);
+      for (int lane = 0; lane < kLanes; ++lane)
+        total.lane[lane] = combine(total.lane[lane], update.lane[lane]);
+    }
+    store_pack(target_at(position), total);
   }
 
-  static long long own_rank() {
-    return static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
+  long long row_at(long long at) const { return order != nullptr ? order[at] : at; }
+  long long position_at(long long at) const {
+    return at >= 0 && at < count ? positions[row_at(at)] : -1;
   }
+  T* target_at(long long position) const { return target + (position * packs + place) * kLanes; }
 
-  long long position_at(long long rank) const {
-    return rank >= 0 && rank < count ? positions[order[rank]] : -1;
+  Packed update_at(long long at) const {
+    return load_pack<kLanes>(updates + (row_at(at) * packs + place) * kLanes);
   }
 };

@@ -1,7 +1,7 @@
 // A stable sort of rows. Blocks sort short runs in shared memory, and further launches merge them.
 #pragma once
 
-#include "prelude.cuh"
+#include "bitonic.cuh"
 
 /// No two entries of a row are equal, so every way of sorting them gives the same order.
 struct alignas(16) SortEntry {
@@ -54,20 +54,7 @@ struct Sort {
       entry = {is_real ? sort_key(source[at]) ^ (kDescending ? ~0ULL : 0) : ~0ULL, position};
     });
     sync_block();
-    for (int size = 2; size <= run; size *= 2) {  // A bitonic network.
-      for (int gap = size / 2; gap > 0; gap /= 2) {
-        for (int pair = threadIdx.x; pair < kSlots / 2; pair += blockDim.x) {
-          const int low = 2 * pair - (pair & (gap - 1));
-          const int high = low ^ (2 * gap == size ? size - 1 : gap);
-          const SortEntry first = slots[low];
-          const SortEntry second = slots[high];
-          if (!(second < first)) continue;
-          slots[low] = second;
-          slots[high] = first;
-        }
-        sync_block();
-      }
-    }
+    sort_in_block(slots, kSlots, run);
     for_each_slot([&](const SortEntry& entry, long long at, long long, bool is_real) {
       if (is_real) put(entry, at, kSlots);
     });

@@ -20,8 +20,9 @@ Values compact(const Value& keep) {
   const Value ones = cast(keep, DType::Int64);
   if (keep.size(0) == 0) return {integer(0), ones};
   const Value ranks = prefix(ScalarOp::Add, ones, 0);
-  const Value positions = scatter(ir::full(keep.shape(), DType::Int64, 0),
-                                  where(keep, ranks - 1, integer(-1)), arange(keep.size(0)));
+  const Value positions =
+      scatter_distinct(ir::full(keep.shape(), DType::Int64, 0), where(keep, ranks - 1, integer(-1)),
+                       arange(keep.size(0)));
   return {take(ranks, 0, keep.size(0) - 1), positions};
 }
 
@@ -30,6 +31,29 @@ Dim settled_count(const Context& node, const Value& count) {
 }
 
 Value first_of(const Value& x, const Dim& count) { return slice(x, 0, 0, count); }
+
+/// Cuts the last axis, which is not empty, into runs of `run` elements and a last that may be
+/// shorter. `summarize` makes [..., runs, elements] into [..., runs]. No read needs a bounds check.
+Value over_runs(const Value& x, int64_t run, const std::function<Value(const Value&)>& summarize) {
+  const auto part = [&](const Dim& start, const Dim& runs, const Dim& length) {
+    const Shape shape = join(with(x.shape(), -1, runs), {length});
+    return summarize(reshape(slice(x, -1, start, runs * length), shape));
+  };
+  const Dim full_runs = size_or_zero(floor_div(x.size(-1) - 1, run));
+  const Value last = part(full_runs * run, 1, mod(x.size(-1) - 1, run) + 1);
+  return full_runs.is(0) ? last : ir::concat({part(0, full_runs, run), last}, -1);
+}
+
+/// The coordinates in `shape` of row-major positions, as one vector for each axis.
+Values unflattened(Value positions, const Shape& shape) {
+  Values coordinates(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    const Value size = ir::scalar(max(shape[axis], 1));
+    coordinates[axis] = axis == 0 ? positions : map(ScalarOp::Remainder, {positions, size});
+    positions = positions / size;
+  }
+  return coordinates;
+}
 
 // A long vector is packed into words of a bit for each element. The running count is then over the
 // words, and only the positions that are found take work of their own.
@@ -64,8 +88,8 @@ Value set_bit_table() {
 
 Value unpacked_positions(const Value& words, const Value& before, const Dim& count) {
   if (count.is(0)) return ir::full({0}, DType::Int64, 0);
-  const Value firsts = scatter(ir::full({count}, DType::Int64, 0),
-                               select(less(0, words), before, -1), arange(words.size(0)));
+  const Value firsts = scatter_distinct(ir::full({count}, DType::Int64, 0),
+                                        select(less(0, words), before, -1), arange(words.size(0)));
   const Value word = prefix(ScalarOp::Max, firsts, 0);
   const Value rank = arange(count) - gather(before, 0, word);
   const Value bit =
@@ -130,14 +154,15 @@ Values distinct_rows(const Context& node, const Value& rows, bool sorted) {
   const Value starts = squeeze(differs, 1) | equal(position, 0);
   const Value group = prefix(ScalarOp::Add, cast(starts, DType::Int64), 0) - 1;
 
-  Value firsts = scatter(zeros + ir::scalar(length), where(starts, group, integer(-1)), order);
-  Value inverse = scatter(zeros, order, group);
+  Value firsts =
+      scatter_distinct(zeros + ir::scalar(length), where(starts, group, integer(-1)), order);
+  Value inverse = scatter_distinct(zeros, order, group);
   Value counts = scatter(zeros, group, zeros + 1, ScalarOp::Add);
   if (!sorted) {
     const Value by_appearance = arg_sort(firsts, 0, false);
     firsts = gather(firsts, 0, by_appearance);
     counts = gather(counts, 0, by_appearance);
-    inverse = gather(scatter(zeros, by_appearance, position), 0, inverse);
+    inverse = gather(scatter_distinct(zeros, by_appearance, position), 0, inverse);
   }
   return {take(group, 0, length - 1) + 1, firsts, inverse, counts};
 }
@@ -172,36 +197,6 @@ Values settle(const Context& node, const std::function<Values()>& compute) {
 }
 
 Value flattened(const Value& x) { return reshape(x, {ir::count_of(x.shape())}); }
-
-Value over_runs(const Value& x, int64_t run, const std::function<Value(const Value&)>& summarize) {
-  const auto part = [&](const Dim& start, const Dim& runs, const Dim& length) {
-    const Shape shape = join(with(x.shape(), -1, runs), {length});
-    return summarize(reshape(slice(x, -1, start, runs * length), shape));
-  };
-  const Dim full_runs = size_or_zero(floor_div(x.size(-1) - 1, run));
-  const Value last = part(full_runs * run, 1, mod(x.size(-1) - 1, run) + 1);
-  return full_runs.is(0) ? last : ir::concat({part(0, full_runs, run), last}, -1);
-}
-
-Value counts_before(const Value& flags) {
-  const Value shifted = pad_axis(cast(flags, DType::Int64), 0, 1, 0, zero(DType::Int64));
-  return prefix(ScalarOp::Add, shifted, 0);
-}
-
-Value compacted(const Value& values, const Value& flags, const Value& before, const Dim& size) {
-  const Value places = first_of(before, flags.size(0));
-  return scatter(ir::full({size}, values.dtype(), 0), select(flags, places, -1), values);
-}
-
-Values unflattened(Value positions, const Shape& shape) {
-  Values coordinates(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    const Value size = ir::scalar(max(shape[axis], 1));
-    coordinates[axis] = axis == 0 ? positions : map(ScalarOp::Remainder, {positions, size});
-    positions = positions / size;
-  }
-  return coordinates;
-}
 
 Family data_dependent_operators() { return kOperators; }
 

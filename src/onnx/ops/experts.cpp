@@ -125,8 +125,9 @@ Value run_sorted(const Context& node, const Experts& experts, const Value& token
   const Value places = gather(ends - needed, 0, picks) * room + earlier;
 
   const Value owners = squeeze(sum(cast(less_equal(ends, arange(tiles, 1)), DType::Int64), {1}), 1);
-  const Value sources = scatter(ir::full({tiles, rows}, DType::Int64, 0), places,
-                                arange(picks.size(0)) / static_cast<double>(picks_a_token));
+  const Value sources =
+      scatter_distinct(ir::full({tiles, rows}, DType::Int64, 0), places,
+                       arange(picks.size(0)) / static_cast<double>(picks_a_token));
   const Value y = run_experts(node, experts, gather(tokens, 0, sources),
                               minimum(owners, ir::scalar(count - 1)));
   return gather(reshape(y, {tiles * rows, y.size(2)}), 0, places);

@@ -1,5 +1,6 @@
 // Operators that read or write at positions that a tensor gives.
 #include "ir/composites.hpp"
+#include "ir/match.hpp"
 #include "onnx/ops/common.hpp"
 #include "onnx/ops/families.hpp"
 
@@ -34,14 +35,16 @@ Results gather_slices(const Context& node) {
   return gather(x, axis, checked_indices(indices, x.size(axis)));
 }
 
-/// The second input, as indices along `axis` that are in range and reach no further than `x`.
-Value element_indices(const Context& node, const Value& x, int64_t axis) {
+/// The second input, as indices along `axis` that are in range and reach no further than `x`. Of
+/// the `repeated` axes, it keeps only the first slice.
+Value element_indices(const Context& node, const Value& x, int64_t axis,
+                      const std::vector<size_t>& repeated = {}) {
   const Value indices = input_of_rank(node, 1, x.rank());
   for (const int64_t other : axis_range(0, x.rank())) {
     require(other == axis || indices.size(other) <= x.size(other),
             "the indices are longer than the data along axis {}", other);
   }
-  return checked_indices(indices, x.size(axis));
+  return checked_indices(first_along(indices, repeated), x.size(axis));
 }
 
 Results gather_elements(const Context& node) {
@@ -80,20 +83,24 @@ Results gather_nd(const Context& node) {
   return read_at(x, shape, coordinates);
 }
 
-/// Writes the third input into `x` as the "reduction" attribute says.
-Value scatter_updates(const Context& node, const Value& x, const Addressed& targets) {
+/// Writes the third input into `x` as the "reduction" attribute says. Along the last `run_rank`
+/// axes the targets are whole runs of `x`, and their indices have a size of 1.
+Value scatter_updates(const Context& node, const Value& x, const Addressed& targets,
+                      size_t run_rank) {
   const Value updates = node.input(2);
   require(updates.shape() == targets.shape, "expected updates of shape {}, got {}",
           hint_str(targets.shape), hint_str(updates.shape()));
-  const Shape strides = dense_strides(x.shape());
+  const Shape runs = head(x.shape(), x.rank() - run_rank);
+  const Shape leading = head(targets.shape, targets.shape.size() - run_rank);
+  const Shape strides = dense_strides(runs);
   Dim offset = 0;
-  for (size_t axis = 0; axis < x.rank(); ++axis) {
+  for (size_t axis = 0; axis < runs.size(); ++axis) {
     offset = offset + targets.coordinates[axis].dim * strides[axis];
   }
-  Value positions = iota(targets.shape, offset);
-  for (size_t axis = 0; axis < x.rank(); ++axis) {
+  Value positions = iota(leading, offset);
+  for (size_t axis = 0; axis < runs.size(); ++axis) {
     const Value& indices = targets.coordinates[axis].indices;
-    if (indices) positions = positions + indices * ir::scalar(strides[axis]);
+    if (indices) positions = positions + reshape(indices, leading) * ir::scalar(strides[axis]);
   }
 
   const auto combined = [&](ScalarOp combine) {
@@ -119,7 +126,8 @@ Value scatter_updates(const Context& node, const Value& x, const Addressed& targ
   if (!is_integer(wide)) return cast(total(base, added) / count, x.dtype());
 
   // The mean of integers rounds down. Dividing first keeps the sums within their type.
-  const Value counts = gather(reshape(count, {count_of(x.shape())}), 0, positions);
+  const Value counts =
+      gather(reshape(count, join({count_of(runs)}, tail(x.shape(), runs.size()))), 0, positions);
   const Value rests =
       total(binary(ScalarOp::Remainder, base, count), binary(ScalarOp::Remainder, added, counts));
   return cast(total(base / count, added / counts) + (rests - floor_mod(rests, count)) / count,
@@ -129,15 +137,22 @@ Value scatter_updates(const Context& node, const Value& x, const Addressed& targ
 Results scatter_elements(const Context& node) {
   const Value x = node.input(0);
   const int64_t axis = axis_of(node, x.rank(), 0);
-  const Value indices = element_indices(node, x, axis);
+  // Exporters write a scatter of whole rows by expanding the indices.
+  const Value indices = input_of_rank(node, 1, x.rank());
+  std::vector<size_t> repeated;
+  for (int64_t last = std::ssize(x.shape()) - 1;
+       last > axis && is_invariant(indices, last) && indices.size(last) == x.size(last); --last) {
+    repeated.push_back(last);
+  }
   Addressed targets = {indices.shape(), coordinates_of(axes_of(indices.shape()))};
-  targets.coordinates[axis] = indices;
-  return scatter_updates(node, x, targets);
+  targets.coordinates[axis] = element_indices(node, x, axis, repeated);
+  return scatter_updates(node, x, targets, repeated.size());
 }
 
 Results scatter_nd(const Context& node) {
   const Value x = node.input(0);
-  return scatter_updates(node, x, address_tuples(x, node.input(1), 0));
+  const Addressed targets = address_tuples(x, node.input(1), 0);
+  return scatter_updates(node, x, targets, x.rank() - node.input(1).size(-1).specialize());
 }
 
 Results tensor_scatter(const Context& node) {

@@ -64,9 +64,17 @@ Value pooled_by_size(const Context& node, const Value& rows, const Value& column
   return gather(concat(parts, 0), 0, arg_sort(order, 0, false));
 }
 
-/// A vector with an entry for each region, over the axes that the pools work in: [region, channel,
-/// bin row, bin column, row, column].
+// The pools work in the axes [region, bin row, bin column, row, column, channel], on an image whose
+// channels are last, so that each point that they read is one run of memory.
+
 Value by_region(const Value& x) { return along(x, 0, 6); }
+
+Value channels_last(const Value& image) { return row_major_copy(transpose(image, {0, 2, 3, 1})); }
+
+/// From those axes, with the rows and columns reduced, to [region, channel, bin row, bin column].
+Value channels_first(const Value& pooled) {
+  return transpose(row_major_copy(drop_axes(pooled, {3, 4})), {0, 3, 1, 2});
+}
 
 /// RoiAlign's bins along one axis of the image, for each region.
 struct AlignedBins {
@@ -103,8 +111,8 @@ RoiSamples roi_samples(const Context& node, const Value& regions, int64_t axis, 
   const AlignedBins aligned = aligned_bins(node, regions, axis, bins);
   const Value bin = by_region(aligned.size);
   const Value count = by_region(aligned.samples);
-  const Value sample = cast(arange(most, 1 - axis), real);
-  const Value source = by_region(aligned.start) + cast(arange(bins, 3 - axis), real) * bin +
+  const Value sample = cast(arange(most, 2 - axis), real);
+  const Value source = by_region(aligned.start) + cast(arange(bins, 4 - axis), real) * bin +
                        (sample + 0.5) * bin / maximum(count, 1);
   const Value used = less(sample, count);
   Taps taps = linear_taps(Position::of(clamp(source, 0, number(size - 1, real))));
@@ -122,23 +130,24 @@ Results roi_align(const Context& node) {
   if (count_of(pooled).is(0)) return full(pooled, x.dtype(), 0);
   const Value images = checked_indices(reshape(node.input(2), {pooled[0]}), x.size(0));
   const ScalarOp combine = node.choice("mode", {"avg", "max"}) == 0 ? ScalarOp::Add : ScalarOp::Max;
+  const Value pixels = channels_last(x);
 
   const auto pool = [&](const Value& picked, const Dim& most_rows, const Dim& most_columns) {
     const Value corners = gather(regions, 0, picked);
     const RoiSamples rows = roi_samples(node, corners, 0, x.size(2), pooled[2], most_rows);
     const RoiSamples columns = roi_samples(node, corners, 1, x.size(3), pooled[3], most_columns);
-    const Shape shape = join(with(pooled, 0, picked.size(0)), {most_rows, most_columns});
-    Coordinates at = coordinates_of(head(axes_of(shape), 4));
+    const Shape shape = {picked.size(0), pooled[2], pooled[3], most_rows, most_columns, pooled[1]};
+    Coordinates at = coordinates_of({0, 0, 0, axes_of(shape).back()});
     at[0] = by_region(gather(images, 0, picked));
-    const std::array<AxisTaps, 2> taps = {{{2, rows.taps}, {3, columns.taps}}};
-    const Value samples = interpolate(x, shape, at, taps, combine);
+    const std::array<AxisTaps, 2> taps = {{{1, rows.taps}, {2, columns.taps}}};
+    const Value samples = interpolate(pixels, shape, at, taps, combine);
     const Value count = maximum(rows.count, 0) * maximum(columns.count, 0);
-    Value y = sum(samples, {4, 5}) / maximum(count, 1);
+    Value y = sum(samples, {3, 4}) / maximum(count, 1);
     if (combine == ScalarOp::Max) {
-      y = reduce(combine, select(rows.used & columns.used, samples, -kInfinity), {4, 5});
+      y = reduce(combine, select(rows.used & columns.used, samples, -kInfinity), {3, 4});
       y = select(less(0, count), y, 0);
     }
-    return cast(drop_axes(y, {4, 5}), x.dtype());
+    return channels_first(cast(y, x.dtype()));
   };
   if (const int64_t ratio = node.integer("sampling_ratio", 0); ratio > 0) {
     return pool(arange(pooled[0]), ratio, ratio);
@@ -179,22 +188,24 @@ Results max_roi_pool(const Context& node) {
   const std::array ranges = {pixel_ranges(node, regions, 0, x.size(2), bins[0]),
                              pixel_ranges(node, regions, 1, x.size(3), bins[1])};
 
+  const Value pixels = channels_last(x);
+
   // A bin with fewer pixels than the most reads its last again.
   const auto pool = [&](const Value& picked, const Dim& most_rows, const Dim& most_columns) {
-    const Shape shape = join(with(pooled, 0, picked.size(0)), {most_rows, most_columns});
-    Coordinates at = coordinates_of(head(axes_of(shape), 4));
+    const Shape shape = {picked.size(0), pooled[2], pooled[3], most_rows, most_columns, pooled[1]};
+    Coordinates at = coordinates_of({0, 0, 0, axes_of(shape).back()});
     at[0] = by_region(gather(images, 0, picked));
     Value is_empty = zero(DType::Bool);
     for (const int64_t axis : {0, 1}) {
-      const Shape by_bin = with({picked.size(0), 1, 1, 1, 1, 1}, 2 + axis, bins[axis]);
+      const Shape by_bin = with({picked.size(0), 1, 1, 1, 1, 1}, 1 + axis, bins[axis]);
       const Value first = reshape(gather(ranges[axis].first, 0, picked), by_bin);
       const Value count = reshape(gather(ranges[axis].count, 0, picked), by_bin);
-      at[2 + axis] = clamp(first + minimum(arange(shape[4 + axis], 1 - axis), count - 1), 0,
+      at[1 + axis] = clamp(first + minimum(arange(shape[3 + axis], 2 - axis), count - 1), 0,
                            ir::scalar(x.size(2 + axis) - 1));
       is_empty = is_empty | less_equal(count, 0);
     }
-    const Value largest = reduce(ScalarOp::Max, read_at(x, shape, at), {4, 5});
-    return drop_axes(select(is_empty, 0, largest), {4, 5});
+    const Value largest = reduce(ScalarOp::Max, read_at(pixels, shape, at), {3, 4});
+    return channels_first(select(is_empty, 0, largest));
   };
   const auto most = [](const PixelRanges& range) {
     return squeeze(reduce(ScalarOp::Max, range.count, {1}), 1);

@@ -22,6 +22,9 @@ namespace {
 /// Results of up to this many elements go to the host, which is likely to want them.
 constexpr int64_t kLargestForHost = 64;
 
+/// A list of up to this many costs less to fetch whole than its true length does to wait for.
+constexpr int64_t kLongestFetchedList = 1 << 15;
+
 /// Fills in the segment's symbols, signature and inputs as the slots of a frame are first used.
 class FrameArguments final : public Arguments {
  public:
@@ -172,6 +175,37 @@ class Exporter {
     segment_.results.push_back(std::move(recipe));
   }
 
+  /// Adds what the model's last operation settles. If that is a count and a list, the model's
+  /// result may well be the start of the list, which so goes where results do.
+  void add_last_settled(Slot slot, const ir::Values& settling) {
+    add(slot, Sequence{.tail = settling});
+    const auto* list = std::get_if<Recipe::Output>(&segment_.results.back().parts.back());
+    if (settling.size() != 2 || list == nullptr) return;
+    segment_.gpu_placement[list->index] = Memory::Device;
+    if (settling[1].rank() > 1 && ir::count_of(settling[1].shape()).hint() <= kLongestFetchedList) {
+      segment_.placement[list->index] = Memory::Host;
+    }
+  }
+
+  /// Adds such a result, which needs no program. False if `item` is something else.
+  bool add_settled_rows(Slot slot, const Item& item, Slot settled) {
+    const auto* value = std::get_if<ir::Value>(&item);
+    if (value == nullptr || !is_view(*value) || value->rank() == 0) return false;
+    const ir::Value& list = value->operand(0);
+    const auto* input = list.as<ir::Input>();
+    if (input == nullptr || segment_.signature.arguments[input->index].slot != settled ||
+        segment_.signature.arguments[input->index].element != 1 ||
+        !same(value->as<ir::Reindex>()->coordinates, axes_of(value->shape())) ||
+        !std::ranges::equal(std::span(value->shape()).subspan(1),
+                            std::span(list.shape()).subspan(1))) {
+      return false;
+    }
+    segment_.results.push_back({.slot = slot,
+                                .kind = Recipe::Kind::Tensor,
+                                .parts = {Recipe::Rows{input->index, value->size(0)}}});
+    return true;
+  }
+
  private:
   Recipe::Part part(const ir::Value& value) {
     if (to_caller_) return output(value, Memory::Host);
@@ -274,8 +308,19 @@ Segment import_segment(const Plan& plan, const Block& block, size_t start, const
 
   const bool finished = segment.ending == Segment::Ending::Finished;
   Exporter exporter(importer, segment, finished && &block == &plan.main);
+  const auto is_last = [&](size_t operation) {
+    return &block == &plan.main && operation + 1 == block.operations.size();
+  };
   if (finished) {
-    for (const Slot slot : block.outputs) exporter.add(slot, importer.item(slot));
+    bool may_take_rows = is_last(start) && frame.links.empty();
+    for (const Slot slot : block.outputs) {
+      const Item item = importer.item(slot);
+      if (may_take_rows && exporter.add_settled_rows(slot, item, block.operations[start].settled)) {
+        may_take_rows = false;
+      } else {
+        exporter.add(slot, item);
+      }
+    }
     if (&block == &plan.main) place_linked_outputs(segment, importer, frame);
     return segment;
   }
@@ -285,7 +330,12 @@ Segment import_segment(const Plan& plan, const Block& block, size_t start, const
     live.insert(next.inputs.begin(), next.inputs.end());
   live.erase(kNoSlot);
   for (const Slot slot : live) exporter.add(slot, importer.item(slot));
-  if (!settling.empty()) exporter.add(next.settled, Sequence{.tail = settling});
+  if (settling.empty()) return segment;
+  if (is_last(segment.stop)) {
+    exporter.add_last_settled(next.settled, settling);
+  } else {
+    exporter.add(next.settled, Sequence{.tail = settling});
+  }
   return segment;
 }
 

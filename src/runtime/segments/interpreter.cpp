@@ -125,8 +125,8 @@ Helds Interpreter::run_segment(const Match& match) {
   Helds results;
   results.reserve(segment.results.size());
   for (const Recipe& recipe : segment.results) {
-    results.push_back(
-        recipe.make(frame_, match.arguments, outputs, match.symbols, programs_.to_host()));
+    results.push_back(recipe.make(frame_, match.arguments, outputs, match.symbols, manner_.results,
+                                  programs_.to_host()));
   }
   return results;
 }

@@ -40,6 +40,7 @@ std::vector<size_t> guard_symbols_of(const Segment& segment) {
       if (const auto* numbers = std::get_if<Recipe::Numbers>(&part)) {
         for (const ir::Dim& element : numbers->elements) use(element);
       }
+      if (const auto* rows = std::get_if<Recipe::Rows>(&part)) use(rows->count);
     }
   }
   return {unused.begin(), unused.end()};

@@ -39,6 +39,15 @@ Tensor host_copy(const Tensor& tensor, const ToHost& to_host) {
   return stack_on_host({&tensor, 1}).reshaped(tensor.shape());
 }
 
+Tensor first_rows(const Tensor& whole, int64_t count) {
+  std::vector<int64_t> shape = whole.shape();
+  shape[0] = count;
+  return {whole.dtype(),
+          std::move(shape),
+          {std::make_shared<Tensor>(whole), whole.data()},
+          whole.memory()};
+}
+
 void append_slices(const Tensor& stacked, std::vector<Tensor>& list) {
   const std::vector<int64_t> shape(stacked.shape().begin() + 1, stacked.shape().end());
   const auto owner = std::make_shared<Tensor>(stacked);
@@ -74,13 +83,18 @@ std::vector<Tensor> Signature::arguments_in(const Frame& frame, const ToHost& to
 }
 
 Held Recipe::make(const Frame& frame, std::span<const Tensor> arguments,
-                  std::span<const Tensor> outputs, std::span<const int64_t> symbols,
+                  std::span<const Tensor> outputs, std::span<const int64_t> symbols, Memory results,
                   const ToHost& to_host) const {
   const Overloaded tensor_of{[&](Output output) { return outputs[output.index]; },
                              [&](Argument argument) { return arguments[argument.index]; },
                              [&](const Numbers& numbers) {
                                return ir::host_tensor(ir::evaluate(numbers.elements, {symbols}),
                                                       numbers.dtype, numbers.shape);
+                             },
+                             [&](const Rows& rows) {
+                               const Tensor start = first_rows(arguments[rows.index],
+                                                               rows.count.evaluate({symbols}));
+                               return results == Memory::Host ? host_copy(start, to_host) : start;
                              },
                              [](const Tensor& constant) { return constant; }};
   if (kind == Kind::Nothing) return {};

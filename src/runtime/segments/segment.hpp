@@ -62,7 +62,12 @@ struct Recipe {
     std::vector<int64_t> shape;
     ir::Shape elements;
   };
-  using Part = std::variant<Output, Argument, Numbers, Tensor>;
+  /// The first rows of an argument that nothing else holds.
+  struct Rows {
+    size_t index;
+    ir::Dim count;
+  };
+  using Part = std::variant<Output, Argument, Numbers, Rows, Tensor>;
 
   Slot slot;
   enum class Kind : uint8_t { Nothing, Tensor, Sequence } kind = Kind::Nothing;
@@ -79,8 +84,9 @@ struct Recipe {
   std::optional<ir::Dim> length;
   size_t axis = 0;
 
+  /// `results` is where the caller wants the model's outputs.
   Held make(const Frame& frame, std::span<const Tensor> arguments, std::span<const Tensor> outputs,
-            std::span<const int64_t> symbols, const ToHost& to_host) const;
+            std::span<const int64_t> symbols, Memory results, const ToHost& to_host) const;
 };
 
 struct Segment {

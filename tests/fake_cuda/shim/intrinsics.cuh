@@ -48,6 +48,14 @@ inline unsigned shuffle_xor(unsigned word, int mask) {
   return simulator::shuffle(word, (threadIdx.x ^ mask) & 31);
 }
 
+inline unsigned ballot(bool flag) {
+  unsigned word = flag ? 1U << threadIdx.x % 32 : 0;
+  for (int mask = 1; mask < 32; mask *= 2) word |= shuffle_xor(word, mask);
+  return word;
+}
+
+inline int count_ones(unsigned word) { return __builtin_popcount(word); }
+
 inline unsigned multiply_high(unsigned a, unsigned b) {
   return static_cast<unsigned>(static_cast<unsigned long long>(a) * b >> 32);
 }
