@@ -17,6 +17,7 @@ import numpy as np
 from bench.cases import Case, Feed, is_cache
 from bench.ort_peers import open_session
 from bench.store import Store
+from bench.zoo.operators import EXACT_ANSWERS
 
 _ELEMENTS_A_CHUNK = 2**21
 _THREADS = 2  # Many exports run at once.
@@ -63,7 +64,9 @@ class Oracle:
                 pkgutil.resolve_name(f"bench.zoo.precisions.{case.conversion}")(path, feed)
 
     def reference(self, store: Store, case: Case) -> None:
-        outputs = _on_the_cpu(store.model(case.model), store.feed(case))
+        feed = store.feed(case)
+        exact = EXACT_ANSWERS.get(case.name)
+        outputs = exact(feed) if exact else _on_the_cpu(store.model(case.model), feed)
         _save(store.arrays(case, "reference"), outputs)
 
     def float64(self, store: Store, case: Case) -> None:

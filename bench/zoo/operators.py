@@ -149,6 +149,15 @@ def fourier_of_any_length(path: Path) -> Feed:
     return {"x": _normal(4, 4006, 1)}
 
 
+def _spectrum(feed: Feed) -> Feed:
+    y = np.fft.fft(feed["x"][..., 0].astype(np.float64))
+    return {"y": np.stack([y.real, y.imag], -1).astype(np.float32)}
+
+
+# By case, where ONNX Runtime on the CPU is too far from the truth to be the reference.
+EXACT_ANSWERS = {"fourier_of_any_length": _spectrum}
+
+
 def product_of_doubles(path: Path) -> Feed:
     _save(path, "(double[N,N] x) => (double[] y) { y = MatMul(x, x) }")
     return {"x": _normal(500, 500).astype(np.float64)}

@@ -13,10 +13,27 @@
 namespace hotloop::cpu {
 namespace {
 
+constexpr size_t kFewestKept = 32;
+
+/// A small program keeps more bindings, since a loop whose state grows needs one for each length.
+size_t bindings_to_keep(const Program& program) {
+  constexpr size_t kSteps = 2048;
+  constexpr size_t kMost = 256;
+  size_t steps = 1;
+  for (const Step* step : all_steps(program)) {
+    steps += std::holds_alternative<ConvStep>(step->work) ? kSteps : 1;  // Its code is large.
+  }
+  return std::clamp(kSteps / steps, kFewestKept, kMost);
+}
+
 /// Things that one run at a time uses. The least recently used go when there are too many.
 template <class T>
 class Pool {
  public:
+  explicit Pool(size_t capacity) : capacity_(capacity) {}
+
+  size_t capacity() const { return capacity_; }
+
   /// Holds an item, or nothing yet, and hands it to the pool at the end of its life.
   class Lease {
    public:
@@ -31,7 +48,8 @@ class Pool {
     ~Lease() {
       const std::lock_guard lock(pool_.mutex_);
       pool_.idle_.splice(pool_.idle_.begin(), held);
-      if (pool_.idle_.size() > kCapacity) held.splice(held.end(), pool_.idle_, --pool_.idle_.end());
+      if (pool_.idle_.size() > pool_.capacity_)
+        held.splice(held.end(), pool_.idle_, --pool_.idle_.end());
     }
 
     std::list<T> held;
@@ -46,7 +64,7 @@ class Pool {
   }
 
  private:
-  static constexpr size_t kCapacity = 32;
+  size_t capacity_;
   std::mutex mutex_;
   std::list<T> idle_;
 };
@@ -56,7 +74,7 @@ struct Shared {
   int threads;
   Counters& counters;
   WeightStore weights;
-  Pool<Tensor> arenas;
+  Pool<Tensor> arenas{kFewestKept};
 };
 
 class CpuExecutable final : public Executable {
@@ -65,7 +83,8 @@ class CpuExecutable final : public Executable {
       : program_(std::move(program)),
         weights_(prepare(program_, shared.weights)),
         planner_(program_),
-        shared_(shared) {}
+        shared_(shared),
+        bindings_(bindings_to_keep(program_)) {}
 
   std::vector<Tensor> run(const Call& call) override {
     return with_binding(call, [&](Binding& binding, std::byte* arena) {
@@ -118,7 +137,7 @@ class CpuExecutable final : public Executable {
     const trace::Span span(trace::Phase::Bind);
     const BindContext context{program_, symbols, shared_.threads, weights_};
     std::list<Binding> made;
-    if (++new_sizes_in_a_row_ > kLongestCycle) {
+    if (++new_sizes_in_a_row_ > bindings_.capacity()) {
       Pool<Binding>::Lease latest(bindings_, [](const Binding&) { return true; });
       made.swap(latest.held);
     }
@@ -130,9 +149,7 @@ class CpuExecutable final : public Executable {
     return made;
   }
 
-  static constexpr int kLongestCycle = 32;
-
-  std::atomic<int> new_sizes_in_a_row_ = 0;
+  std::atomic<size_t> new_sizes_in_a_row_ = 0;
   Program program_;
   WeightsByView weights_;
   MemoryPlanner planner_;
@@ -147,6 +164,7 @@ class CpuBackend final : public Backend {
         target_{.grouped_conv = true,
                 .depthwise_conv = true,
                 .double_matmul = true,
+                .wide_prefixes = true,
                 .parallelism = shared_.threads} {}
 
   const Target& target() const override { return target_; }

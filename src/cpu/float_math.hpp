@@ -46,6 +46,40 @@ inline float exp(float x) {
   return vanishes ? 0 : result;
 }
 
+inline float log(float x) {
+  const bool is_subnormal = x < 0x1p-126F;
+  const auto bits = std::bit_cast<uint32_t>(choose(is_subnormal, x * 0x1p24F, x));
+  // x is a power of two times a number between the root of a half and the root of two.
+  const int32_t exponent = static_cast<int32_t>(bits - std::bit_cast<uint32_t>(0.70710677F)) >> 23;
+  const float rest = std::bit_cast<float>(bits - (static_cast<uint32_t>(exponent) << 23)) - 1;
+  const float ratio = rest / (2 + rest);  // log(1 + rest) is twice its inverse hyperbolic tangent.
+  const float square = ratio * ratio;
+  const float series = square * polynomial(square, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3);
+  const float doublings = static_cast<float>(exponent) - (is_subnormal ? 24.0F : 0.0F);
+  const float result = doublings * 0.6931472F + (rest - ratio * (rest - series));
+  const float special = choose(x < 0, NAN, choose(x == 0, -INFINITY, x));
+  return choose((x > 0) & (x < INFINITY), result, special);
+}
+
+/// `sin` and `cos` take only angles below this.
+inline constexpr float kLargestAngle = 0x1p14F;
+
+/// The sine of `x` plus that many quarter turns.
+inline float turned_sine(float x, int32_t quarters) {
+  const float turns = std::rint(x * 0.63661975F);
+  const auto rest = static_cast<float>(x - static_cast<double>(turns) * 1.5707963267948966);
+  const float square = rest * rest;
+  const float sine =
+      rest + rest * square * polynomial(square, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6);
+  const float cosine = polynomial(square, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F);
+  quarters += static_cast<int32_t>(turns);
+  const float value = choose((quarters & 1) != 0, cosine, sine);
+  return choose((quarters & 2) != 0, -value, value);
+}
+
+inline float sin(float x) { return choose(x == 0, x, turned_sine(x, 0)); }
+inline float cos(float x) { return turned_sine(x, 1); }
+
 inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 
 /// `value` where `x` is within `limit`, and never beyond 1; elsewhere 1 with the sign of `x`.

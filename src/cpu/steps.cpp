@@ -13,14 +13,14 @@ namespace {
 
 /// Runs `work(target, source, rows, length)` on shares of the rows of a Prefix or Sort step.
 template <class RowStep, class Work>
-BoundStep bind_rows(const RowStep& step, const BindContext& context, Work work) {
+BoundStep bind_rows(const RowStep& step, const BindContext& context, int64_t width, Work work) {
   constexpr int64_t kElementsForAThread = 8192;
   const int64_t rows = context(step.rows);
   const int64_t length = context(step.length);
-  if (rows <= 0 || length <= 0) return {};
-  const int threads = rows * length > kElementsForAThread ? context.threads : 1;
-  const size_t source_pitch = length * size_of(context.program.buffers[step.source].dtype);
-  const size_t target_pitch = length * size_of(context.program.buffers[step.target].dtype);
+  if (rows <= 0 || length <= 0 || width <= 0) return {};
+  const int threads = rows * length * width > kElementsForAThread ? context.threads : 1;
+  const size_t source_pitch = length * width * size_of(context.program.buffers[step.source].dtype);
+  const size_t target_pitch = length * width * size_of(context.program.buffers[step.target].dtype);
   return {[=](const Frame& frame) {
     in_parallel(rows, threads, [&](int, int64_t first, int64_t end) {
       work(frame.buffers[step.target] + first * target_pitch,
@@ -48,14 +48,19 @@ BoundStep bind_step(const Kernel& kernel, const BindContext& context) {
 }
 
 BoundStep bind_step(const PrefixStep& step, const BindContext& context) {
-  return bind_rows(step, context,
-                   ir::prefix_loop(step.combine, context.program.buffers[step.source].dtype));
+  const int64_t width = context(step.width);
+  const ir::PrefixLoop loop =
+      ir::prefix_loop(step.combine, context.program.buffers[step.source].dtype);
+  return bind_rows(step, context, width,
+                   [=](void* target, const void* source, int64_t rows, int64_t length) {
+                     loop(target, source, rows, length, width);
+                   });
 }
 
 BoundStep bind_step(const SortStep& step, const BindContext& context) {
   const DType dtype = context.program.buffers[step.source].dtype;
   return bind_rows(
-      step, context, [=](void* target, const void* source, int64_t rows, int64_t length) {
+      step, context, 1, [=](void* target, const void* source, int64_t rows, int64_t length) {
         ir::sort_rows(static_cast<int64_t*>(target), source, dtype, rows, length, step.descending);
       });
 }

@@ -6,6 +6,7 @@
 #include "base/interrupt.hpp"
 #include "cpu/threads.hpp"
 #include "cpu/tile_code.hpp"
+#include "cpu/widest.hpp"
 
 namespace hotloop::cpu {
 namespace {
@@ -26,6 +27,14 @@ Run middle_run(const int64_t* positions, int64_t count) {
   while (run.begin > 0 && positions[run.begin - 1] + 1 == positions[run.begin]) --run.begin;
   while (run.end < count && positions[run.end - 1] + 1 == positions[run.end]) ++run.end;
   return run.end - run.begin >= kShortest ? run : Run();
+}
+
+void fill_ramp(int64_t* result, int64_t first, int64_t step, int64_t count) {
+#pragma omp simd linear(first : step)
+  for (int64_t i = 0; i < count; ++i) {
+    result[i] = first;
+    first += step;
+  }
 }
 
 class Interpreter {
@@ -141,8 +150,8 @@ class Interpreter {
     const int64_t down = op.offsets.row_stride;
     const int64_t along = op.offsets.column_stride;
     int64_t first = first_of(op.offsets);
-    for (int64_t row = 0; row < rows; ++row, first += down) {
-      for (int64_t column = 0; column < columns; ++column) *result++ = first + column * along;
+    for (int64_t row = 0; row < rows; ++row, first += down, result += columns) {
+      fill_ramp_(result, first, along, columns);
     }
   }
 
@@ -171,22 +180,50 @@ class Interpreter {
     if (op.spread == kByRow && offsets.row_stride == 0) {
       return copy_at(tile, first, numbers(*offsets.by_row), rows);
     }
-    const bool rows_are_alike = !stores && rows > 1 && offsets.element_spread == kByColumn;
+    const auto row_start = [&](int64_t row) {
+      return row * offsets.row_stride + (offsets.by_row ? numbers(*offsets.by_row)[row] : 0);
+    };
+    const bool rows_are_alike = !stores && offsets.element_spread == kByColumn;
     const int64_t* const shared = rows_are_alike ? numbers(*offsets.by_element) : nullptr;
-    const auto [begin, end] = rows_are_alike ? middle_run(shared, columns) : Run();
-    for (int64_t row = 0; row < rows; ++row, tile += columns * op.bytes) {
-      const int64_t shift = offsets.by_row ? numbers(*offsets.by_row)[row] : 0;
-      std::byte* const memory = first + (row * offsets.row_stride + shift) * op.bytes;
+    const Run whole =
+        !stores && !offsets.by_element && offsets.column_stride == 1 ? Run{0, columns} : Run();
+    const auto [begin, end] = rows_are_alike ? middle_run(shared, columns) : whole;
+    for (int64_t row = 0, count = 1; row < rows; row += count, tile += count * columns * op.bytes) {
+      std::byte* const memory = first + row_start(row) * op.bytes;
       if (begin < end) {
-        copy_at(tile, memory, shared, begin);
-        std::memcpy(tile + begin * op.bytes, memory + shared[begin] * op.bytes,
-                    (end - begin) * op.bytes);
-        copy_at(tile + end * op.bytes, memory, shared + end, columns - end);
+        // Rows that follow each other in memory are one copy, whose edges are then put right.
+        count = 1;
+        while (row + count < rows && row_start(row + count) == row_start(row) + count * columns)
+          ++count;
+        std::memcpy(tile + begin * op.bytes,
+                    memory + (shared != nullptr ? shared[begin] : 0) * op.bytes,
+                    ((count - 1) * columns + end - begin) * op.bytes);
+        if (shared != nullptr) gather_edges(op, tile, memory, count, {begin, end});
       } else if (offsets.by_element) {
         copy_at(tile, memory, numbers(*offsets.by_element) + row * pitch_of(offsets.element_spread),
                 columns);
       } else {
         copy(tile, memory, 1);
+      }
+    }
+  }
+
+  /// Loads what lies outside the `middle` of each of these rows, which are dense in memory.
+  void gather_edges(const TileOp& op, std::byte* tile, const std::byte* memory, int64_t rows,
+                    Run middle) const {
+    const int64_t* positions = numbers(*op.offsets.by_element);
+    const int64_t columns = counts_[kByColumn];
+    for (const auto [begin, end] : {Run{0, middle.begin}, Run{middle.end, columns}}) {
+      if (end - begin < rows) {
+        for (int64_t column = begin; column < end; ++column) {
+          op.copy(tile + column * op.bytes, memory + positions[column] * op.bytes, {1, 0, 0},
+                  {rows, columns, columns});
+        }
+        continue;
+      }
+      for (int64_t start = 0; start < rows * columns * op.bytes; start += columns * op.bytes) {
+        op.indexed_copy(tile + start + begin * op.bytes, memory + start, positions + begin,
+                        end - begin);
       }
     }
   }
@@ -223,6 +260,8 @@ class Interpreter {
       accumulate(op, result, operand(op, 0) + row * counts_[kByColumn] * op.bytes, row == 0);
     }
   }
+
+  static inline const auto fill_ramp_ = widest<&fill_ramp>();
 
   const TileCode& code_;
   const Tiling& tiling_;

@@ -22,6 +22,29 @@ MapLoop loop_of(unsigned singles) {
   return loop;
 }
 
+template <class Test>
+bool are_all(const float* values, int64_t count, Test test) {
+  int fails = 0;
+#pragma omp simd reduction(| : fails)
+  for (int64_t i = 0; i < count; ++i) fails |= test(values[i]) ? 0 : 1;
+  return fails == 0;
+}
+
+/// The C library takes the angles that are too large for `near`.
+template <float (*near)(float), float (*far)(float)>
+void waves(void* result, const void* source, const void* /*b*/, const void* /*c*/, int64_t count) {
+  const auto* angles = static_cast<const float*>(source);
+  auto* values = static_cast<float*>(result);
+  const auto is_near = [](float angle) { return std::fabs(angle) < math::kLargestAngle; };
+  if (are_all(angles, count, is_near)) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) values[i] = near(angles[i]);
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i)
+    values[i] = is_near(angles[i]) ? near(angles[i]) : far(angles[i]);
+}
+
 MapLoop float_loop(ScalarOp op, unsigned singles) {
   switch (op) {
     case ScalarOp::Negate: return loop_of<&scalar::negate<float>, 0>(singles);
@@ -40,6 +63,12 @@ MapLoop float_loop(ScalarOp op, unsigned singles) {
     case ScalarOp::Min: return loop_of<&scalar::minimum<float>, 0, 2>(singles);
     case ScalarOp::Max: return loop_of<&scalar::maximum<float>, 0, 2>(singles);
     case ScalarOp::Less: return loop_of<&scalar::less<float>, 0, 1, 2>(singles);
+    case ScalarOp::Equal: return loop_of<&scalar::equal<float>, 0, 2>(singles);
+    case ScalarOp::Log: return loop_of<&math::log, 0>(singles);
+    case ScalarOp::Sin:
+      return singles == 0 ? widest<&waves<math::sin, scalar::sin<float>>>() : nullptr;
+    case ScalarOp::Cos:
+      return singles == 0 ? widest<&waves<math::cos, scalar::cos<float>>>() : nullptr;
     case ScalarOp::Select: return loop_of<&scalar::select<float>, 0, 1, 2, 4, 5>(singles);
     default: return nullptr;
   }
@@ -52,6 +81,9 @@ MapLoop int64_loop(ScalarOp op, unsigned singles) {
     case ScalarOp::Min: return loop_of<&scalar::minimum<int64_t>, 2>(singles);
     case ScalarOp::Max: return loop_of<&scalar::maximum<int64_t>, 2>(singles);
     case ScalarOp::Equal: return loop_of<&scalar::equal<int64_t>, 0>(singles);
+    case ScalarOp::Less: return loop_of<&scalar::less<int64_t>, 0, 1, 2>(singles);
+    case ScalarOp::LessEqual: return loop_of<&scalar::less_equal<int64_t>, 0, 1, 2>(singles);
+    case ScalarOp::Select: return loop_of<&scalar::select<int64_t>, 0, 4>(singles);
     default: return nullptr;
   }
 }
@@ -71,10 +103,7 @@ template <class To>
 void floats_to_integers(void* result, const void* source, const void* b, const void* c,
                         int64_t count) {
   const auto* floats = static_cast<const float*>(source);
-  int large = 0;
-#pragma omp simd reduction(| : large)
-  for (int64_t i = 0; i < count; ++i) large |= std::fabs(floats[i]) < 0x1p31F ? 0 : 1;
-  if (large != 0)
+  if (!are_all(floats, count, [](float x) { return std::fabs(x) < 0x1p31F; }))
     return ir::Elementwise<&scalar::cast<To, float>>::apply(result, source, b, c, count);
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i)
@@ -95,6 +124,7 @@ MapLoop cast_loop(DType to, DType from, unsigned singles) {
     return loop_of<&scalar::cast<float, scalar::Half>, 0>(0);
   if (is_byte(to) && from == DType::Int32) return loop_of<&scalar::cast<uint8_t, int32_t>, 0>(0);
   if (from != DType::Float32) return nullptr;
+  if (to == DType::Float64) return loop_of<&scalar::cast<double, float>, 0>(0);
   if (to == DType::Int32) return widest<&floats_to_integers<int32_t>>();
   if (to == DType::Int8) return widest<&floats_to_integers<int8_t>>();
   return to == DType::UInt8 ? widest<&floats_to_integers<uint8_t>>() : nullptr;
@@ -106,15 +136,15 @@ float chained(float a, float b, float c) {
 }
 
 /// Keeps a total in each of many lanes, which makes sums both faster and more accurate.
-template <float (*combine)(float, float)>
-float reduce_row(const float* row, int64_t length) {
+template <class T, T (*combine)(T, T)>
+T reduce_row(const T* row, int64_t length) {
   constexpr int64_t kLanes = 16;
-  float total = row[0];
+  T total = row[0];
   int64_t done = 1;
   if (length >= kLanes) {
-    std::array<float, kLanes> lanes;
+    std::array<T, kLanes> lanes;
     std::copy_n(row, kLanes, lanes.begin());
-    const auto absorb = [&](const float* values, int64_t count) {
+    const auto absorb = [&](const T* values, int64_t count) {
 #pragma omp simd
       for (int64_t i = 0; i < count; ++i) lanes[i] = combine(lanes[i], values[i]);
     };
@@ -127,12 +157,19 @@ float reduce_row(const float* row, int64_t length) {
   return total;
 }
 
-template <float (*combine)(float, float)>
+template <class T, T (*combine)(T, T)>
 void reduce_rows(void* result, const void* source, int64_t rows, int64_t length) {
   for (int64_t row = 0; row < rows; ++row) {
-    static_cast<float*>(result)[row] =
-        reduce_row<combine>(static_cast<const float*>(source) + row * length, length);
+    static_cast<T*>(result)[row] =
+        reduce_row<T, combine>(static_cast<const T*>(source) + row * length, length);
   }
+}
+
+template <class T>
+ir::RowLoop reduction_of(ScalarOp combine) {
+  if (combine == ScalarOp::Add) return widest<&reduce_rows<T, scalar::add>>();
+  if (combine == ScalarOp::Min) return widest<&reduce_rows<T, scalar::minimum>>();
+  return widest<&reduce_rows<T, scalar::maximum>>();
 }
 
 }  // namespace
@@ -147,6 +184,8 @@ MapLoop vector_map_loop(ScalarOp op, DType result, DType operand, unsigned singl
     loop = int32_loop(op, singles);
   } else if (operand == DType::Int64) {
     loop = int64_loop(op, singles);
+  } else if (operand == DType::Float64 && op == ScalarOp::Add) {
+    loop = loop_of<&scalar::add<double>, 0>(singles);
   }
   return loop != nullptr || singles != 0 ? loop : ir::map_loop(op, result, operand);
 }
@@ -162,11 +201,8 @@ MapLoop chained_loop(ScalarOp first, ScalarOp second, unsigned singles) {
 }
 
 ir::RowLoop vector_reduce_loop(ScalarOp combine, DType dtype) {
-  if (dtype == DType::Float32) {
-    if (combine == ScalarOp::Add) return widest<&reduce_rows<scalar::add>>();
-    if (combine == ScalarOp::Min) return widest<&reduce_rows<scalar::minimum>>();
-    if (combine == ScalarOp::Max) return widest<&reduce_rows<scalar::maximum>>();
-  }
+  if (combine != ScalarOp::Multiply && dtype == DType::Float32) return reduction_of<float>(combine);
+  if (combine != ScalarOp::Multiply && dtype == DType::Int64) return reduction_of<int64_t>(combine);
   return ir::reduce_loop(combine, dtype);
 }
 

@@ -98,16 +98,8 @@ int ordinal_in_use() try {
 }
 
 int ordinal_of(const void* data) {
-  unsigned type = 0;
-  int ordinal = 0;
-  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-  std::array<void*, 2> answers{&type, &ordinal};
-  driver().cuPointerGetAttributes(attributes.size(), attributes.data(), answers.data(),
-                                  address_of(data));
-  if (type != CU_MEMORYTYPE_DEVICE) {
-    fail<InputError>("the address {} is not in GPU memory; pass host memory as such", data);
-  }
-  return ordinal;
+  if (const std::optional<int> ordinal = cuda::gpu_holding(data)) return *ordinal;
+  fail<InputError>("the address {} is not in GPU memory; pass host memory as such", data);
 }
 
 Tensor packed(const Tensor& array, std::span<const int64_t> byte_strides) {

@@ -1,9 +1,11 @@
 #include "ir/array_loops.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <numeric>
 
 #include "base/dtype.hpp"
 #include "ir/scalar_loops.hpp"
@@ -12,8 +14,51 @@
 namespace hotloop::ir {
 namespace {
 
+/// Writes dense runs along `fast` from a source that is dense along `slow`, in squares of four.
+/// Each line of the source is used up before the next, since lines a page apart evict each other.
+void transpose_words(uint32_t* to, const uint32_t* from, const CopyAxis& slow,
+                     const CopyAxis& fast) {
+  using Four = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+  // The last square along an axis overlaps the one before.
+  for (int64_t next_column = 0; next_column < fast.size; next_column += 4) {
+    const int64_t column = std::min(next_column, fast.size - 4);
+    for (int64_t next_row = 0; next_row < slow.size; next_row += 4) {
+      const int64_t row = std::min(next_row, slow.size - 4);
+      const auto in = [&](int64_t i) {
+        return *reinterpret_cast<const Four*>(from + (column + i) * fast.source_stride + row);
+      };
+      const auto out = [&](int64_t i, Four four) {
+        *reinterpret_cast<Four*>(to + (row + i) * slow.target_stride + column) = four;
+      };
+      const auto low = [](Four a, Four b) -> Four {
+        return __builtin_shufflevector(a, b, 0, 4, 1, 5);
+      };
+      const auto high = [](Four a, Four b) -> Four {
+        return __builtin_shufflevector(a, b, 2, 6, 3, 7);
+      };
+      const Four even_low = low(in(0), in(2));
+      const Four even_high = high(in(0), in(2));
+      const Four odd_low = low(in(1), in(3));
+      const Four odd_high = high(in(1), in(3));
+      out(0, low(even_low, odd_low));
+      out(1, high(even_low, odd_low));
+      out(2, low(even_high, odd_high));
+      out(3, high(even_high, odd_high));
+    }
+  }
+}
+
 template <class T>
 void copy_block(void* target, const void* source, const CopyAxis& rows, const CopyAxis& columns) {
+  if constexpr (sizeof(T) == 4) {
+    for (const auto& [slow, fast] : {std::pair(&rows, &columns), std::pair(&columns, &rows)}) {
+      if (slow->source_stride != 1 || fast->target_stride != 1 ||
+          std::min(slow->size, fast->size) < 4)
+        continue;
+      return transpose_words(static_cast<uint32_t*>(target), static_cast<const uint32_t*>(source),
+                             *slow, *fast);
+    }
+  }
   constexpr int64_t kShortRow = 8;
   const bool swap = columns.size < kShortRow && rows.size > columns.size;
   const CopyAxis slow = swap ? columns : rows;
@@ -95,7 +140,28 @@ uint64_t sort_key(uint64_t bits, DType dtype) {
   if (dtype == DType::Int64) return bits ^ kSign;
   const auto value = std::bit_cast<double>(bits);
   if (value != value) return UINT64_MAX;
-  return value < 0 ? ~bits : bits | kSign;
+  // Negating keeps the low bits that a narrower float leaves at zero.
+  return value < 0 ? -bits : bits | kSign;
+}
+
+using SortEntry = std::pair<uint64_t, int64_t>;
+
+/// A stable sort by key. Long rows go a byte at a time, from the lowest, skipping those that are
+/// the same in all keys.
+void sort_entries(std::vector<SortEntry>& entries, std::vector<SortEntry>& spare) {
+  constexpr size_t kShortestByBytes = 256;
+  if (entries.size() < kShortestByBytes) return std::sort(entries.begin(), entries.end());
+  uint64_t varying = 0;
+  for (const SortEntry& entry : entries) varying |= entry.first ^ entries[0].first;
+  spare.resize(entries.size());
+  for (int shift = 0; shift < 64; shift += 8) {
+    if ((varying >> shift & 0xff) == 0) continue;
+    std::array<size_t, 256> places{};
+    for (const SortEntry& entry : entries) ++places[entry.first >> shift & 0xff];
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), size_t{0});
+    for (const SortEntry& entry : entries) spare[places[entry.first >> shift & 0xff]++] = entry;
+    entries.swap(spare);
+  }
 }
 
 }  // namespace
@@ -131,14 +197,15 @@ void sort_rows(int64_t* target, const void* source, DType dtype, int64_t rows, i
                                                 : DType::UInt64;
   const MapLoop widen = map_loop(ScalarOp::Cast, wide, dtype);
   const auto* row = static_cast<const std::byte*>(source);
-  std::vector<std::pair<uint64_t, int64_t>> entries(length);
+  std::vector<SortEntry> entries(length);
+  std::vector<SortEntry> spare;
   for (; rows > 0; --rows, row += length * size_of(dtype), target += length) {
     widen(target, row, nullptr, nullptr, length);
     for (int64_t i = 0; i < length; ++i) {
       const uint64_t key = sort_key(target[i], wide);
       entries[i] = {descending ? ~key : key, i};
     }
-    std::sort(entries.begin(), entries.end());
+    sort_entries(entries, spare);
     for (int64_t i = 0; i < length; ++i) target[i] = entries[i].second;
   }
 }
@@ -147,6 +214,15 @@ void scatter_into(void* target, int64_t target_count, DType dtype,
                   std::span<const int64_t> positions, const void* updates, int64_t width,
                   std::optional<ScalarOp> combine) {
   const size_t bytes = size_of(dtype) * width;
+  if (width == 1 && !combine) {
+    return with_size(bytes, [&]<class T>(T) {
+      for (size_t i = 0; i < positions.size(); ++i) {
+        ensure(positions[i] < target_count, "a scattered position is in range");
+        if (positions[i] >= 0)
+          static_cast<T*>(target)[positions[i]] = static_cast<const T*>(updates)[i];
+      }
+    });
+  }
   const MapLoop apply = map_loop(combine.value_or(ScalarOp::Bitcast), dtype, dtype);
   for (size_t i = 0; i < positions.size(); ++i) {
     if (positions[i] < 0) continue;

@@ -85,8 +85,9 @@ Value softmax(const Value& x, int64_t axis) {
 }
 
 Value prefix(ScalarOp combine, const Value& x, int64_t axis) {
-  const Value rows = swap_axes(combinable(combine, x), axis, -1);
-  return cast(swap_axes(make_node(Prefix{combine}, {rows}, {rows.type()}), axis, -1), x.dtype());
+  const Value wide = combinable(combine, x);
+  return cast(make_node(Prefix{combine, normalize_axis(axis, x.rank())}, {wide}, {wide.type()}),
+              x.dtype());
 }
 
 Value arg_sort(const Value& x, int64_t axis, bool descending) {

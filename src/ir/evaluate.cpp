@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <numeric>
 #include <unordered_map>
 
 #include "base/fail.hpp"
@@ -211,8 +212,12 @@ class Evaluator {
             [&](const Concat& concat) { concatenate(concat, operands, result); },
             [&](const Reduce& reduce) { reduce_axes(reduce, operands[0], result); },
             [&](const Prefix& prefix) {
-              prefix_loop(prefix.combine, result.dtype())(result.data(), operands[0].data(), rows,
-                                                          length);
+              const auto sizes = std::span(result.shape()).subspan(prefix.axis);
+              const int64_t each =
+                  std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
+              prefix_loop(prefix.combine, result.dtype())(result.data(), operands[0].data(),
+                                                          result.count() / each, sizes[0],
+                                                          each / sizes[0]);
             },
             [&](const ArgSort& sort) {
               sort_rows(result.elements<int64_t>().data(), operands[0].data(), operands[0].dtype(),

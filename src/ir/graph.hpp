@@ -54,9 +54,10 @@ struct Reduce {
   std::vector<size_t> axes;
 };
 
-/// An inclusive running Reduce along the last axis.
+/// An inclusive running Reduce along one axis.
 struct Prefix {
   ScalarOp combine;
+  size_t axis;
 };
 
 /// The int64 positions that sort the last axis. It is stable, and NaN is the largest value.

@@ -13,6 +13,11 @@ size_t column_axis(const Value& product) {
 
 bool is_map(const Value& x, ScalarOp op) { return x.as<Map>() != nullptr && x.as<Map>()->op == op; }
 
+bool is_product(const Value& x) {
+  return x.as<MatMul>() != nullptr || x.as<PackedMatMul>() != nullptr || x.as<Conv>() != nullptr ||
+         x.as<Attention>() != nullptr;
+}
+
 bool is_view(const Value& x) { return x.as<Reindex>() != nullptr && x.node().operands.size() == 1; }
 
 const Value& source_of(const Value& x) { return is_view(x) ? x.operand(0) : x; }

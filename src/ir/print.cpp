@@ -24,7 +24,9 @@ std::string str(const Primitive& primitive) {
             return fmt::format("reduce {} {}", name(reduce.combine),
                                str(Shape(reduce.axes.begin(), reduce.axes.end())));
           },
-          [&](const Prefix& prefix) { return fmt::format("prefix {}", name(prefix.combine)); },
+          [&](const Prefix& prefix) {
+            return fmt::format("prefix {} {}", name(prefix.combine), prefix.axis);
+          },
           [](const ArgSort& sort) {
             return fmt::format("arg_sort descending={}", sort.descending);
           },

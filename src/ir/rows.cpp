@@ -164,7 +164,7 @@ class Proof {
             [&](const Map&) { return inherit(x); },
             [&](const Reduce&) { return inherit(x); },
             [&](const Concat& concat) { return across(concat.axis); },
-            [&](const Prefix&) { return across(x.rank() - 1); },
+            [&](const Prefix& prefix) { return across(prefix.axis); },
             [&](const ArgSort&) { return across(x.rank() - 1); },
             [&](const MatMul&) { return !counts_rows(operands[0].size(-1)) && inherit(x); },
             [&](const PackedMatMul&) { return rows->axis == 0 && inherit(x); },

@@ -1,5 +1,8 @@
 #include "ir/scalar_loops.hpp"
 
+#include <algorithm>
+#include <vector>
+
 #include "ir/scalar_types.hpp"
 
 namespace hotloop::ir {
@@ -54,31 +57,54 @@ MapLoop regular_loop(ScalarOp op) {
   return nullptr;
 }
 
-template <class T, class Total, Total (*combine)(Total, Total), bool running>
-void along_rows(void* result, const void* source, int64_t rows, int64_t length) {
-  auto* out = static_cast<Stored<T>*>(result);
-  const auto* in = static_cast<const Stored<T>*>(source);
-  for (int64_t row = 0; row < rows; ++row, in += length) {
-    Total total = in[0];
-    for (int64_t i = 1; i < length; ++i) {
-      if constexpr (running) *out++ = static_cast<T>(total);
-      total = combine(total, in[i]);
+template <class T, class Total, Total (*combine)(Total, Total)>
+struct Combining {
+  static void reduce(void* result, const void* source, int64_t rows, int64_t length) {
+    const auto* in = static_cast<const Stored<T>*>(source);
+    for (int64_t row = 0; row < rows; ++row, in += length) {
+      Total total = in[0];
+      for (int64_t i = 1; i < length; ++i) total = combine(total, in[i]);
+      static_cast<Stored<T>*>(result)[row] = static_cast<T>(total);
     }
-    *out++ = static_cast<T>(total);
   }
-}
 
-template <bool running>
-RowLoop row_loop(ScalarOp combine, DType dtype) {
-  return with_type(dtype, [&]<class T>(T) -> RowLoop {
+  static void prefix(void* result, const void* source, int64_t rows, int64_t length,
+                     int64_t width) {
+    auto* out = static_cast<Stored<T>*>(result);
+    const auto* in = static_cast<const Stored<T>*>(source);
+    std::vector<Stored<Total>> totals(width);
+    for (int64_t row = 0; row < rows; ++row, in += length * width, out += length * width) {
+      std::copy_n(in, width, out);
+      if (width == 1) {
+        Total total = in[0];
+        for (int64_t i = 1; i < length; ++i) out[i] = static_cast<T>(total = combine(total, in[i]));
+        continue;
+      }
+      Stored<Total>* const total = std::copy_n(in, width, totals.data()) - width;
+      for (int64_t start = width; start < length * width; start += width) {
+#pragma omp simd
+        for (int64_t i = 0; i < width; ++i) {
+          total[i] = combine(total[i], in[start + i]);
+          out[start + i] = static_cast<T>(total[i]);
+        }
+      }
+    }
+  }
+};
+
+std::pair<RowLoop, PrefixLoop> combining_loops(ScalarOp combine, DType dtype) {
+  const auto loops = []<class Loops>(Loops) {
+    return std::pair<RowLoop, PrefixLoop>(Loops::reduce, Loops::prefix);
+  };
+  return with_type(dtype, [&]<class T>(T) -> std::pair<RowLoop, PrefixLoop> {
     if constexpr (contains_type<T>(Domain::Number)) {
       using Wide = std::conditional_t<std::is_floating_point_v<T>, double, T>;
-      if (combine == ScalarOp::Add) return along_rows<T, Wide, scalar::add, running>;
-      if (combine == ScalarOp::Multiply) return along_rows<T, T, scalar::multiply, running>;
+      if (combine == ScalarOp::Add) return loops(Combining<T, Wide, scalar::add>());
+      if (combine == ScalarOp::Multiply) return loops(Combining<T, T, scalar::multiply>());
     }
     if constexpr (contains_type<T>(Domain::Ordered)) {
-      if (combine == ScalarOp::Min) return along_rows<T, T, scalar::minimum, running>;
-      if (combine == ScalarOp::Max) return along_rows<T, T, scalar::maximum, running>;
+      if (combine == ScalarOp::Min) return loops(Combining<T, T, scalar::minimum>());
+      if (combine == ScalarOp::Max) return loops(Combining<T, T, scalar::maximum>());
     }
     undefined(combine, dtype);
   });
@@ -118,8 +144,10 @@ MapLoop index_loop(AtomKind kind) {
   }
 }
 
-RowLoop reduce_loop(ScalarOp combine, DType dtype) { return row_loop<false>(combine, dtype); }
+RowLoop reduce_loop(ScalarOp combine, DType dtype) { return combining_loops(combine, dtype).first; }
 
-RowLoop prefix_loop(ScalarOp combine, DType dtype) { return row_loop<true>(combine, dtype); }
+PrefixLoop prefix_loop(ScalarOp combine, DType dtype) {
+  return combining_loops(combine, dtype).second;
+}
 
 }  // namespace hotloop::ir

@@ -24,7 +24,9 @@ using RowLoop = void (*)(void* result, const void* source, int64_t rows, int64_t
 /// Gives one element for each row. Both of these add floats in double.
 RowLoop reduce_loop(ScalarOp combine, DType dtype);
 
-/// Gives the running totals.
-RowLoop prefix_loop(ScalarOp combine, DType dtype);
+/// Gives the running totals along the middle axis of a dense [rows, length, width] source.
+using PrefixLoop = void (*)(void* result, const void* source, int64_t rows, int64_t length,
+                            int64_t width);
+PrefixLoop prefix_loop(ScalarOp combine, DType dtype);
 
 }  // namespace hotloop::ir

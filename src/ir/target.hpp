@@ -52,6 +52,9 @@ struct Target {
   /// is the start of that one.
   bool extends_concats = false;
 
+  /// A PrefixStep may run along any axis. Otherwise that axis is first made the last.
+  bool wide_prefixes = false;
+
   /// Long reductions are split until there are about this many independent parts.
   int64_t parallelism = 1;
 

@@ -142,7 +142,9 @@ std::optional<ir::Shape> Context::known_dims_of(const ir::Value& x) const {
   return dims && std::ranges::all_of(*dims, ir::is_computable_in_kernel) ? dims : std::nullopt;
 }
 
-void Context::wait_for(ir::Values values) const { throw NeedsData{std::move(values)}; }
+void Context::wait_for(ir::Values values) const {
+  throw NeedsData{std::move(values), operation_.settled};
+}
 
 ir::Values Context::settled() const { return importer_.settled(operation_); }
 

@@ -86,7 +86,7 @@ class Context {
   std::optional<ir::Shape> known_dims_of(const ir::Value& x) const;
 
   /// For a result whose size depends on data: ends the program with `values` among its results.
-  /// The builder is then called again, and finds them in `settled`.
+  /// The builder is called again in a later program, and finds them in `settled`.
   [[noreturn]] void wait_for(ir::Values values) const;
 
   /// Empty until the builder has waited.

@@ -7,6 +7,7 @@
 #include "base/hash.hpp"
 #include "base/limits.hpp"
 #include "base/scoped_value.hpp"
+#include "ir/match.hpp"
 #include "onnx/initializer.hpp"
 #include "onnx/registry.hpp"
 
@@ -44,6 +45,35 @@ ir::Value with_plain_empty_axes(const ir::Value& x, std::unordered_set<uint64_t>
     }
   }
   return same(shape, x.shape()) ? x : ir::full(shape, x.dtype(), 0);
+}
+
+bool reads_any(const Operation& operation, const std::unordered_set<Slot>& slots) {
+  return std::ranges::any_of(operation.reads, [&](Slot slot) { return slots.contains(slot); });
+}
+
+/// The nearby operations that may wait and do not depend on the first, with those that they need.
+std::vector<const Operation*> leading_to_waits(std::span<const Operation> operations) {
+  constexpr size_t kNearby = 1024;
+  std::unordered_set<Slot> dependent(operations[0].outputs.begin(), operations[0].outputs.end());
+  std::vector<const Operation*> independent;
+  for (const Operation& operation :
+       operations.first(std::min(operations.size(), kNearby)).subspan(1)) {
+    if (reads_any(operation, dependent)) {
+      dependent.insert(operation.outputs.begin(), operation.outputs.end());
+    } else {
+      independent.push_back(&operation);
+    }
+  }
+  std::unordered_set<Slot> needed;
+  std::vector<const Operation*> leading;
+  for (auto next = independent.rbegin(); next != independent.rend(); ++next) {
+    const auto is_needed = [&](Slot slot) { return needed.contains(slot); };
+    if (!(*next)->entry->waits && std::ranges::none_of((*next)->outputs, is_needed)) continue;
+    needed.insert((*next)->reads.begin(), (*next)->reads.end());
+    leading.push_back(*next);
+  }
+  std::ranges::reverse(leading);
+  return leading;
 }
 
 }  // namespace
@@ -130,6 +160,55 @@ Items Importer::build_body(const Block& body, const Items& inputs) {
   return outputs;
 }
 
+Items Importer::build_branch(const Block& branch) {
+  const uint64_t first_serial = ir::next_serial();
+  try {
+    for (const Operation& operation : branch.operations) build(operation);
+  } catch (const NeedsData& need) {
+    if (!may_repeat(need.settling, first_serial)) throw NeedsHost{};
+    throw;
+  } catch (const ir::DependsOnIteration&) {
+    throw NeedsHost{};
+  }
+  Items outputs;
+  for (const Slot slot : branch.outputs) outputs.push_back(item(slot));
+  return outputs;
+}
+
+/// Whether there are values to settle, and the next program could make the new nodes behind them
+/// again, cheaply and with the same result.
+bool Importer::may_repeat(const ir::Values& values, uint64_t first_serial) const {
+  if (values.empty() || !iterations_.empty() || plan_.entropy != kNoSlot) return false;
+  return std::ranges::none_of(ir::nodes_of(values), [&](const ir::Value& x) {
+    return x.node().serial >= first_serial && (is_product(x) || x.as<ir::Loop>() != nullptr);
+  });
+}
+
+std::vector<NeedsData> Importer::later_needs(std::span<const Operation> operations) {
+  std::unordered_set<Slot> blocked;
+  const auto block = [&](const Operation& operation) {
+    blocked.insert(operation.outputs.begin(), operation.outputs.end());
+  };
+  std::vector<NeedsData> needs;
+  const uint64_t first_serial = ir::next_serial();
+  for (const Operation* operation : leading_to_waits(operations)) {
+    if (reads_any(*operation, blocked)) {
+      block(*operation);
+      continue;
+    }
+    try {
+      build(*operation);
+      continue;
+    } catch (const NeedsData& need) {
+      if (may_repeat(need.settling, first_serial)) needs.push_back(need);
+    } catch (const NeedsHost&) {  // NOLINT(bugprone-empty-catch): its turn will come.
+    } catch (const Error&) {      // NOLINT(bugprone-empty-catch): and its error with it.
+    }
+    block(*operation);
+  }
+  return needs;
+}
+
 void Importer::build_part(const std::vector<const Operation*>& operations) {
   try {
     for (const Operation* operation : operations) build(*operation);
@@ -192,7 +271,9 @@ ir::Value Importer::entropy() {
 }
 
 ir::Values Importer::settled(const Operation& operation) {
-  return leading_ ? arguments_.each(operation.settled) : ir::Values();
+  ir::Values values = arguments_.each(operation.settled);
+  if (!values.empty()) used_settled_.push_back(operation.settled);
+  return values;
 }
 
 }  // namespace hotloop::onnx

@@ -14,6 +14,7 @@ namespace hotloop::onnx {
 /// Thrown when an operation cannot be built until the operations before it have run.
 struct NeedsData {
   ir::Values settling;  ///< See Context::wait_for.
+  Slot slot = kNoSlot;  ///< That is to hold them.
 };
 
 /// Thrown when a control-flow operation cannot be part of one program.
@@ -60,6 +61,14 @@ class Importer {
   /// Builds a body in place and returns its outputs. Throws NeedsHost if it is not one segment.
   Items build_body(const Block& body, const Items& inputs);
 
+  /// As `build_body`, for the branch that an If is known to take. If the branch must wait, and
+  /// little work leads up to that, it throws NeedsData. The If is then built again after the wait.
+  Items build_branch(const Block& branch);
+
+  /// What else there is to wait for, now that the first of these operations must wait: the values
+  /// that later ones would settle, if they follow from what is here already with little work.
+  std::vector<NeedsData> later_needs(std::span<const Operation> operations);
+
   /// As `build_body`, for some of the operations of a body whose inputs are bound.
   void build_part(const std::vector<const Operation*>& operations);
 
@@ -77,6 +86,10 @@ class Importer {
   ir::Shape elements_of(const ir::Value& x);
 
   ir::Values settled(const Operation& operation);
+
+  /// The slots of the settled values that operations have used, in order.
+  const std::vector<Slot>& used_settled() const { return used_settled_; }
+
   ir::Value entropy();
 
   /// What is built while the result lives is the body of the loop with this counter.
@@ -89,6 +102,7 @@ class Importer {
  private:
   Item import(Slot slot);
   void build_constants(Slot slot);
+  bool may_repeat(const ir::Values& values, uint64_t first_serial) const;
 
   const Plan& plan_;
   Arguments& arguments_;
@@ -97,6 +111,7 @@ class Importer {
   std::map<Slot, Sequence> opened_;
   std::unordered_set<uint64_t> sizes_not_empty_;  ///< Their hashes.
 
+  std::vector<Slot> used_settled_;
   ir::Shape iterations_;
   uint64_t draws_ = 0;
   bool leading_ = false;

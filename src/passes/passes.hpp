@@ -61,6 +61,9 @@ ir::Graph legalize_convolutions(const ir::Graph& graph, const Target& target);
 /// Leaves only the matmuls that MatMulStep can do, and moves work out of their operands.
 ir::Graph legalize_matmuls(const ir::Graph& graph, const Target& target);
 
+/// Moves the axis of each Prefix last, for a target that needs that.
+ir::Graph legalize_prefixes(const ir::Graph& graph, const Target& target);
+
 /// Makes two reductions of one that is long and has few results.
 ir::Graph split_reductions(const ir::Graph& graph, const Target& target);
 

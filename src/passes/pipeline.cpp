@@ -28,6 +28,7 @@ constexpr std::array kPipeline = {
     Pass{"legalize_convolutions", legalize_convolutions},
     Pass{"legalize_packed_matmuls", legalize_packed_matmuls},
     Pass{"legalize_matmuls", legalize_matmuls},
+    Pass{"legalize_prefixes", legalize_prefixes},
     Pass{"split_reductions", split_reductions},
     Pass{"simplify", simplify},
 };

@@ -124,8 +124,8 @@ class Tally {
 
   /// A prefix or a sort.
   void add_work(const auto& step) {
-    touch(step.source, size(step.rows) * size(step.length));
-    touch(step.target, size(step.rows) * size(step.length));
+    for (const BufferId buffer : {step.source, step.target})
+      touch(buffer, size(program_.buffers[buffer].count));
   }
 
   const Program& program_;

@@ -37,13 +37,10 @@ class Lowering {
         scheduler_(roles_, target),
         products_(scheduler_) {
     if (target.extends_concats) extensions_ = extended_concats(nodes_, roles_);
-    const auto count_scatters = [&](const Values& used) {
-      for (const Value& x : used) {
-        if (x.as<Scatter>() != nullptr) ++uses_[x];
-      }
-    };
-    count_scatters(graph.outputs);
-    for (const Value& x : nodes_) count_scatters(x.node().operands);
+    for (const Value& output : graph.outputs) ++uses_[output];
+    for (const Value& x : nodes_) {
+      for (const Value& operand : x.node().operands) ++uses_[operand];
+    }
   }
 
   Unfinished run() && {
@@ -51,13 +48,20 @@ class Lowering {
     for (const Type& type : graph_.inputs) {
       program.inputs.push_back({add_dense(Buffer::Kind::Input, type), type.shape});
     }
-    add_nodes(std::nullopt);
     for (const Value& output : graph_.outputs) {
       // An update in place is complete where it lies, and leaves its port empty.
-      const bool is_in_place = output.as<Append>() != nullptr;
-      const Type type = is_in_place ? Type{output.dtype(), {0}} : output.type();
+      const Type type = output.as<Append>() != nullptr ? Type{output.dtype(), {0}} : output.type();
       program.outputs.push_back({add_dense(Buffer::Kind::Output, type), type.shape});
-      if (!is_in_place) scheduler_.copy(output, program.outputs.back().buffer);
+      if (is_used_once(output)) ports_.emplace(output, program.outputs.back().buffer);
+    }
+    add_nodes(std::nullopt);
+    for (size_t index = 0; index < graph_.outputs.size(); ++index) {
+      const Value& output = graph_.outputs[index];
+      const BufferId port = program.outputs[index].buffer;
+      const auto placed = scheduler_.stock.placements.find(output);
+      const bool is_there =
+          placed != scheduler_.stock.placements.end() && placed->second.storage == port;
+      if (!is_there && output.as<Append>() == nullptr) scheduler_.copy(output, port);
     }
     return {std::move(program), scheduler_.end_list(), std::move(scheduler_.stock.storages)};
   }
@@ -66,23 +70,29 @@ class Lowering {
   void add_nodes(std::optional<size_t> loop) {
     for (const Value& x : nodes_in(nodes_, loop)) {
       if (scheduler_.role_of(x).kind != Role::Kind::Stored) continue;
-      std::visit(Overloaded{
-                     [&](const Input& input) { place(x, {input.index}); },
-                     [&](const Concat&) { add_concat(x); },
-                     [&](const Prefix& prefix) { add_rows(x, PrefixStep{prefix.combine}); },
-                     [&](const ArgSort& sort) { add_rows(x, SortStep{sort.descending}); },
-                     [&](const Scatter&) { add_scatter(x); },
-                     [&](const Suppress&) { add_suppress(x); },
-                     [&](const Append&) { add_append(x); },
-                     [&](const MatMul&) { products_.add_matmul(x); },
-                     [&](const PackedMatMul&) { products_.add_packed_matmul(x); },
-                     [&](const Conv&) { products_.add_conv(x); },
-                     [&](const Attention&) { products_.add_attention(x); },
-                     [](const Carried&) {},
-                     [&](const Loop&) { add_loop(x); },
-                     [&](const auto&) { add_computed(x); },
-                 },
-                 x.node().primitive);
+      std::visit(
+          Overloaded{
+              [&](const Input& input) { place(x, {input.index}); },
+              [&](const Concat&) { add_concat(x); },
+              [&](const Prefix& prefix) {
+                add_rows(
+                    x, prefix.axis,
+                    PrefixStep{.combine = prefix.combine,
+                               .width = count_of(std::span(x.shape()).subspan(prefix.axis + 1))});
+              },
+              [&](const ArgSort& sort) { add_rows(x, x.rank() - 1, SortStep{sort.descending}); },
+              [&](const Scatter&) { add_scatter(x); },
+              [&](const Suppress&) { add_suppress(x); },
+              [&](const Append&) { add_append(x); },
+              [&](const MatMul&) { products_.add_matmul(x); },
+              [&](const PackedMatMul&) { products_.add_packed_matmul(x); },
+              [&](const Conv&) { products_.add_conv(x); },
+              [&](const Attention&) { products_.add_attention(x); },
+              [](const Carried&) {},
+              [&](const Loop&) { add_loop(x); },
+              [&](const auto&) { add_computed(x); },
+          },
+          x.node().primitive);
     }
   }
 
@@ -92,6 +102,16 @@ class Lowering {
 
   BufferId add_dense(Buffer::Kind kind, const Type& type) {
     return scheduler_.add_storage(kind, type.dtype, type.shape, row_major(type.shape.size()));
+  }
+
+  bool is_used_once(const Value& x) const { return uses_.at(x) == 1; }
+
+  /// Places a value that must be dense: in its port, if it is nothing but an output.
+  BufferId place_dense(const Value& x) {
+    const BufferId storage =
+        ports_.contains(x) ? ports_.at(x) : add_dense(Buffer::Kind::Temporary, x.type());
+    place(x, {storage});
+    return storage;
   }
 
   BufferId dense_copy(const Value& x) {
@@ -124,7 +144,9 @@ class Lowering {
     const Values& parts = x.node().operands;
     const Value& whole = extensions_.contains(x) ? extensions_.at(x) : x;
     size_t& written = parts_written_[whole];
-    if (written == 0) {
+    if (ports_.contains(x) && whole == x && written == 0) {
+      place_dense(x);
+    } else if (written == 0) {
       const Value largest =
           std::ranges::max(parts, {}, [&](const Value& part) { return part.shape()[axis].hint(); });
       scheduler_.place(whole, largest.shape()[axis].is(1)
@@ -148,12 +170,11 @@ class Lowering {
   }
 
   template <class RowStep>
-  void add_rows(const Value& x, RowStep step) {
-    step.rows = count_of(std::span(x.shape()).first(x.rank() - 1));
-    step.length = x.size(-1);
+  void add_rows(const Value& x, size_t axis, RowStep step) {
+    step.rows = count_of(std::span(x.shape()).first(axis));
+    step.length = x.shape()[axis];
     step.source = dense(x.operand(0));
-    step.target = add_dense(Buffer::Kind::Temporary, x.type());
-    place(x, {step.target});
+    step.target = place_dense(x);
     scheduler_.add_step({{step}}, x);
   }
 
@@ -162,16 +183,15 @@ class Lowering {
     const Value& updates = x.operand(2);
     // A chain of scatters works in one buffer.
     const bool takes_over =
-        base.as<Scatter>() != nullptr && base.node().loops == x.node().loops && uses_.at(base) == 1;
+        base.as<Scatter>() != nullptr && base.node().loops == x.node().loops && is_used_once(base);
     const auto& [combine, distinct] = *x.as<Scatter>();
-    const ScatterStep step{combine,
-                           distinct,
-                           updates.size(0),
-                           updates.size(1),
-                           dense(x.operand(1)),
-                           dense(updates),
-                           takes_over ? dense(base) : dense_copy(base)};
-    place(x, {step.target});
+    ScatterStep step{combine,       distinct, updates.size(0), updates.size(1), dense(x.operand(1)),
+                     dense(updates)};
+    if (takes_over) {
+      place(x, {step.target = dense(base)});
+    } else {
+      scheduler_.copy(base, step.target = place_dense(x));
+    }
     scheduler_.add_step({{step}}, x);
   }
 
@@ -180,8 +200,7 @@ class Lowering {
     SuppressStep step{x.size(0) * x.size(1), x.size(1),          operands[1].size(2), x.size(2),
                       dense(operands[0]),    dense(operands[1]), dense(operands[2])};
     if (operands.size() > 3) step.least = dense(operands[3]);
-    step.target = add_dense(Buffer::Kind::Temporary, x.type());
-    place(x, {step.target});
+    step.target = place_dense(x);
     scheduler_.add_step({{step}}, x);
   }
 
@@ -250,7 +269,8 @@ class Lowering {
   Roles roles_;
   Scheduler scheduler_;
   ProductLowering products_;
-  std::unordered_map<Value, size_t, ValueHash> uses_;  ///< Of each Scatter.
+  std::unordered_map<Value, size_t, ValueHash> uses_;
+  std::unordered_map<Value, BufferId, ValueHash> ports_;  ///< Of the outputs with no other use.
   std::unordered_map<Value, Value, ValueHash> extensions_;
   std::unordered_map<Value, size_t, ValueHash> parts_written_;  ///< Of a Concat that is placed.
 };

@@ -120,11 +120,12 @@ struct AttentionStep {
   std::vector<Kernel> prologues = {};
 };
 
-/// ir::Prefix over dense [rows, length] buffers.
+/// ir::Prefix along the middle axis of dense [rows, length, width] buffers.
 struct PrefixStep {
   ir::ScalarOp combine;
   ir::Dim rows;
   ir::Dim length;
+  ir::Dim width;  ///< 1, unless the target has `wide_prefixes`.
   BufferId source;
   BufferId target;
 };

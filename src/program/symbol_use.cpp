@@ -47,8 +47,8 @@ struct Finder {
   }
 
   bool operator()(const PrefixStep& step) const {
-    const auto& [combine, rows, length, source, target] = step;
-    return any(rows, length);
+    const auto& [combine, rows, length, width, source, target] = step;
+    return any(rows, length, width);
   }
 
   bool operator()(const SortStep& step) const {

@@ -50,11 +50,11 @@ TEST_F(CpuBackend, AWarmCallNeitherBindsNorAllocates) {
 }
 
 TEST_F(CpuBackend, OldBindingsAreDropped) {
-  for (int64_t call = 2; call <= 81; ++call) EXPECT_TRUE(run(case_of(call / 2)));
-  EXPECT_TRUE(run(case_of(39)));
-  EXPECT_EQ(counters_.binds, 40);
+  for (int64_t call = 2; call <= 521; ++call) EXPECT_TRUE(run(case_of(call / 2)));
+  EXPECT_TRUE(run(case_of(20)));
+  EXPECT_EQ(counters_.binds, 260);
   EXPECT_TRUE(run(case_of(1)));
-  EXPECT_EQ(counters_.binds, 41);
+  EXPECT_EQ(counters_.binds, 261);
 }
 
 TEST_F(CpuBackend, SizesThatKeepGrowingDropNoOtherBinding) {

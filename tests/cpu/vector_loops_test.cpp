@@ -30,6 +30,9 @@ void expect_accurate(ir::ScalarOp op, double (*exact)(double)) {
 }
 
 TEST(VectorLoops, Exp) { expect_accurate(ir::ScalarOp::Exp, std::exp); }
+TEST(VectorLoops, Log) { expect_accurate(ir::ScalarOp::Log, std::log); }
+TEST(VectorLoops, Sin) { expect_accurate(ir::ScalarOp::Sin, std::sin); }
+TEST(VectorLoops, Cos) { expect_accurate(ir::ScalarOp::Cos, std::cos); }
 TEST(VectorLoops, Tanh) { expect_accurate(ir::ScalarOp::Tanh, std::tanh); }
 TEST(VectorLoops, Erf) { expect_accurate(ir::ScalarOp::Erf, std::erf); }
 TEST(VectorLoops, Sigmoid) {

@@ -54,6 +54,11 @@ class Model {
     }
   }
 
+  void run_into(const Feed& feed, const Tensor& result) const {
+    const Memory memory = result.memory();
+    executable_->run_into({feed.symbols, feed.inputs, {&memory, 1}}, {&result, 1});
+  }
+
   void check(const Sizes& sizes = {}, const Call& call = {}) {
     const Feed given = feed(sizes);
     expect_right(given, run(given, call));
@@ -117,6 +122,10 @@ Function* from_the_fake(const char* name) {
   return reinterpret_cast<Function*>(dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), name));
 }
 
+inline auto observer() {
+  return from_the_fake<decltype(fake_cuda_observations)>("fake_cuda_observations");
+}
+
 /// For tests that look into the driver, which they can only if it is the fake.
 class OnFakeGpu : public OnGpu {
  protected:
@@ -126,11 +135,6 @@ class OnFakeGpu : public OnGpu {
   }
 
   static fake::Observations observed() { return observer()(); }
-
- private:
-  static decltype(&fake_cuda_observations) observer() {
-    return from_the_fake<decltype(fake_cuda_observations)>("fake_cuda_observations");
-  }
 };
 
 /// Succeeds if `action` throws an `Exception` whose message holds `words`.

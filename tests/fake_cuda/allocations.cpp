@@ -202,6 +202,7 @@ CUresult cuMemcpyDtoHAsync(void* host, CUdeviceptr address, size_t bytes, CUstre
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return in_context([&] {
     expect(to + bytes <= from || from + bytes <= to, "a copy does not overlap itself");
+    ++fake::observed().copies_within_device;
     fake::enqueue(stream,
                   [bytes, target = fake::on_device(to, bytes),
                    source = fake::on_device(from, bytes)] { std::memcpy(target, source, bytes); });

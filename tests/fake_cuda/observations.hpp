@@ -10,6 +10,7 @@ struct Observations {
   int64_t allocations;  ///< Ever made.
   int64_t instantiations;
   int64_t waits;
+  int64_t copies_within_device;
   int64_t library_calls;  ///< That were run, not merely recorded.
 
   // Of what exists now.

@@ -64,6 +64,16 @@ TEST_F(Fusion, GrowingConcatenationsStoreEachPartOnce) {
   EXPECT_EQ(stores, program.steps.size() + 1) << str(program);
 }
 
+TEST_F(Fusion, ResultsAreMadeInTheirPortsWithNoCopy) {
+  const Value x = g.input({g.size(1), 96});
+  EXPECT_EQ(steps_of({concat({linear(g, x, 8), linear(g, relu(x), 24)}, 1)}), "MKM");
+  EXPECT_EQ(steps_of({prefix(ScalarOp::Add, x, 1)}), "P");
+  const Value positions = g.input({g.size(2)}, DType::Int64);
+  const Value updates = g.input({g.size(2), 96});
+  EXPECT_EQ(steps_of({-scatter(scatter(x, positions, updates), positions, updates, ScalarOp::Add)}),
+            "KXXK");
+}
+
 TEST_F(Fusion, SiblingConvolutionsAreOne) {
   const Value x = image();
   const auto branch = [&](int64_t width) {

@@ -98,3 +98,18 @@ def test_suppression_waits_only_if_more_follows(boxes, then, waits, gpu):
         {"kept" if then else "y"} = NonMaxSuppression(boxes, scores, most) {then} }}"""
     apart = np.arange(boxes, dtype=np.float32)[None, :, None] * 2 + np.float32([0, 0, 1, 1])
     assert extra_waits(text, {"boxes": apart, "scores": normal(1, 1, boxes)}, gpu) == waits
+
+
+def test_counts_that_do_not_depend_on_each_other_share_a_wait(gpu):
+    text = f"""g (float[n, 3] x) => (int64[2, ?] y) {LIMIT} {{
+        high = Greater(x, limit) first = NonZero(high) shifted = Neg(first)
+        low = Less(x, limit) second = NonZero(low) y = Concat<axis = 1>(shifted, second) }}"""
+    assert extra_waits(text, X, gpu) == 1
+
+
+def test_a_count_inside_a_branch_that_sizes_choose_is_one_wait(gpu):
+    text = f"""g (float[n, 3] x) => (float[?, 3] y) <int64 limit = {{5}}, float zero = {{0}}> {{
+        waves = Sin(x) total = Size(x) is_large = Greater(total, limit)
+        column = ReduceMax<axes = [1], keepdims = 0>(x) wanted = Greater(column, zero)
+        z = {branches("Compress<axis = 0>(waves, wanted)", "Neg(x)")} y = Abs(z) }}"""
+    assert extra_waits(text, X, gpu) == 1

@@ -22,6 +22,7 @@ class Device {
  public:
   static Device& get(int ordinal);
 
+  int ordinal() const { return ordinal_; }
   const GpuInfo& info() const { return info_; }
 
   /// The primary context. The first call takes a share in it, which is slow if it must be made.

@@ -1,6 +1,7 @@
 #include "cuda/driver/memory.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "base/fail.hpp"
@@ -55,6 +56,16 @@ Allocation::Allocation(Memory memory, size_t bytes, Counters& counters, MemoryBu
 
 bool is_pinned(const void* data, size_t bytes) {
   return is_pinned(data) && is_pinned(static_cast<const std::byte*>(data) + bytes - 1);
+}
+
+std::optional<int> gpu_holding(const void* data) {
+  unsigned type = 0;
+  int ordinal = 0;
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  std::array<void*, 2> answers{&type, &ordinal};
+  driver().cuPointerGetAttributes(attributes.size(), attributes.data(), answers.data(),
+                                  address_of(data));
+  return type == CU_MEMORYTYPE_DEVICE ? std::optional(ordinal) : std::nullopt;
 }
 
 Allocation ResultPool::allocate(size_t size, Counters& counters) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "cuda/driver/driver.hpp"
@@ -50,6 +51,9 @@ class Allocation {
 
 /// Whether the device can read all of this host memory directly.
 bool is_pinned(const void* data, size_t bytes);
+
+/// The GPU whose memory this is, if it is any GPU's.
+std::optional<int> gpu_holding(const void* data);
 
 /// Keeps the memory of released results for later ones. It must outlive them.
 class ResultPool {

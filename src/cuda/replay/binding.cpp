@@ -59,7 +59,9 @@ Binding::Binding(const CompiledProgram& program, const Call& call, Choices choic
   std::vector<Task> tasks = ports_->first_tasks();
   std::vector<Task> last = ports_->last_tasks();
   copied_ = places_copied(tasks, last);
+  positions_.resize(program.steps().size());
   program.for_each_run(call.symbols, [&](size_t step, Symbols symbols) {
+    positions_[step] = tasks.size();
     tasks.push_back(program.task(step, symbols, choices_.steps[step], layout_));
     kernels_ += std::ssize(tasks.back().launches);
   });
@@ -68,6 +70,24 @@ Binding::Binding(const CompiledProgram& program, const Call& call, Choices choic
   if (!runtime_.switches.sync) {
     graph_.emplace(tasks, choices_.arrangement, runtime_.capabilities, context.stream());
   }
+  if (graph_ && layout_.room == Room::Tight && !program.repeats_steps()) {
+    borrowed_ = BorrowedPorts(program, call, choices_, layout_);
+    symbols_.assign(call.symbols.begin(), call.symbols.end());
+  }
+}
+
+// A caller's memory overlaps nothing else that is written, so the graph's edges still hold.
+void Binding::borrow_ports(const Call& call, std::span<const Tensor> results) {
+  const std::set<size_t> changed = borrowed_.place(call, results, layout_);
+  if (changed.empty() || !graph_) return;
+  // If the graph cannot be changed whole, the kernels are launched one by one from now on.
+  std::optional<Graph> graph = std::exchange(graph_, std::nullopt);
+  for (const size_t step : changed) {
+    Task task = program_.task(step, symbols_, choices_.steps[step], layout_);
+    runtime_.jit.load({&task, 1});
+    if (!graph->replace(positions_[step], task)) return;
+  }
+  graph_ = std::move(graph);
 }
 
 // Buffers keep their places, and the graph's edges follow from whole buffers, so they still hold.
@@ -170,6 +190,7 @@ void Binding::run(const Call& call, std::span<const Tensor> results) {
   CopyTeam::Job copies(runtime_.copiers);
   try {
     if (runtime_.switches.guard) poison(layout_.arena, context_.stream());
+    borrow_ports(call, results);
     ports_->send(call.inputs, copies);
     // A wait takes microseconds, so one is added only to set a transfer apart.
     if (phases_apart && ports_->transfers_inputs()) context_.wait();

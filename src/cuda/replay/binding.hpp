@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "cuda/replay/borrowed_ports.hpp"
 #include "cuda/replay/graph.hpp"
 #include "cuda/replay/ports.hpp"
 
@@ -26,6 +27,7 @@ class Binding {
   void run(const Call& call, std::span<const Tensor> results);
 
  private:
+  void borrow_ports(const Call& call, std::span<const Tensor> results);
   void check_all_guards() const;
   void compute(Symbols symbols);
   void launch_plainly(Symbols symbols);
@@ -39,6 +41,10 @@ class Binding {
   std::optional<Ports> ports_;
   std::optional<Graph> graph_;  ///< Absent if the kernels are to be launched one by one.
   int64_t kernels_ = 0;         ///< In the graph, apart from copies.
+
+  BorrowedPorts borrowed_;
+  std::vector<int64_t> symbols_;   ///< That the graph was made for.
+  std::vector<size_t> positions_;  ///< Of each step among the graph's tasks, if it runs once.
 
   /// What each of the tasks before and after the program's own copies to or from.
   std::vector<std::vector<uint64_t>> copied_;

@@ -52,10 +52,11 @@ bool is_only_stored(const CompiledProgram& program, BufferId buffer) {
 
 Ports::Ports(const CompiledProgram& program, const Call& call, Layout& layout,
              ExecutionContext& context)
-    : runtime_(program.runtime()), context_(context) {
+    : runtime_(program.runtime()), context_(context), layout_(layout) {
   const auto route_of = [&](const Port& port, Memory memory) {
     const DType dtype = program.program().buffers[port.buffer].dtype;
-    Route route{{layout.addresses[port.buffer], size_of(dtype)},
+    Route route{port.buffer,
+                {layout.addresses[port.buffer], size_of(dtype)},
                 dtype,
                 ir::evaluate(port.shape, {call.symbols}),
                 memory};
@@ -156,7 +157,7 @@ void Ports::send(std::span<const Tensor> inputs, CopyTeam::Job& copies) const {
     const Route& route = inputs_[index];
     const Tensor& input = inputs[index];
     const size_t bytes = route.range.bytes;
-    if (bytes == 0) continue;
+    if (bytes == 0 || is_borrowed(route, input)) continue;
     ensure(input.bytes() == bytes, "an input has the size of its port");
     if (route.mailbox != nullptr) {
       copies.copy(route.mailbox, static_cast<const std::byte*>(input.data()), bytes);
@@ -185,7 +186,7 @@ void Ports::start_fetching(std::span<const Tensor> results) const {
     const Tensor& result = results[index];
     const auto [address, bytes] = route.range;
     ensure(result.bytes() == bytes && result.memory() == route.memory, "a result fits its port");
-    if (bytes == 0) continue;
+    if (bytes == 0 || is_borrowed(route, result)) continue;
     if (route.memory == Memory::Device) {
       driver().cuMemcpyDtoDAsync(address_of(result.data()), address, bytes, context_.stream());
       continue;

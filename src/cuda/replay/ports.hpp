@@ -1,9 +1,9 @@
 // Carries a call's inputs to the device and its results back.
 //
 // Small host tensors pass through the execution context's mailbox, which kernels in the graph read
-// and write. The others are copied on the stream, before and after the graph, so no graph names a
-// caller's memory: inputs by way of staging unless they are pinned, results straight into their own
-// memory.
+// and write. The others are copied on the stream, before and after the graph: inputs by way of
+// staging unless they are pinned, results straight into their own memory. A tensor that the layout
+// points at is not copied.
 #pragma once
 
 #include <algorithm>
@@ -47,6 +47,7 @@ class Ports {
 
  private:
   struct Route {
+    BufferId buffer;
     Range range;  ///< Empty if nothing needs to move.
     DType dtype;
     std::vector<int64_t> shape;
@@ -59,11 +60,16 @@ class Ports {
     }
   };
 
+  bool is_borrowed(const Route& route, const Tensor& tensor) const {
+    return layout_.addresses[route.buffer] == address_of(tensor.data());
+  }
+
   void stage(const Route& route, const Tensor& input, CopyTeam::Job& copies) const;
   static std::vector<Task> copy_tasks(const std::vector<Route>& routes, bool inward);
 
   Runtime& runtime_;
   ExecutionContext& context_;
+  const Layout& layout_;
   std::vector<Route> inputs_;
   std::vector<Route> outputs_;
   size_t staging_bytes_ = 0;

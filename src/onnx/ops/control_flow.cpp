@@ -3,6 +3,7 @@
 
 #include "base/fail.hpp"
 #include "ir/host_value.hpp"
+#include "ir/match.hpp"
 #include "onnx/control_flow.hpp"
 #include "onnx/importer.hpp"
 #include "onnx/ops/families.hpp"
@@ -47,7 +48,7 @@ bool is_safe_to_speculate(const ir::Values& outputs, uint64_t serial) {
 /// Both branches and a select, if they give tensors of equal types.
 std::optional<ir::Values> select_branches(const Context& node) {
   const Value condition = reshape(node.input(0), {});
-  const uint64_t serial = ir::scalar(DType::Bool, 0).node().serial;
+  const uint64_t serial = ir::next_serial();
   Items if_true;
   Items if_false;
   try {
@@ -83,8 +84,7 @@ Results if_then_else(const Context& node) {
     if (const std::optional<ir::Values> selected = select_branches(node)) return *selected;
   }
   const bool taken = node.dim_of(condition) != 0;
-  return node.importer().build_body(node.operation().body(taken ? "then_branch" : "else_branch"),
-                                    {});
+  return node.importer().build_branch(node.operation().body(taken ? "then_branch" : "else_branch"));
 }
 
 constexpr Operator kOperators[] = {

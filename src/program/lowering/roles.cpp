@@ -34,11 +34,6 @@ constexpr double kMostRecomputation = 1.4;
 /// Folding may grow the data up to this many elements.
 constexpr int64_t kLargestExpansion = 1 << 20;
 
-bool is_product(const Value& x) {
-  return x.as<MatMul>() != nullptr || x.as<PackedMatMul>() != nullptr || x.as<Conv>() != nullptr ||
-         x.as<Attention>() != nullptr;
-}
-
 bool stays_packed(const Value& x) {
   return x.as<Constant>() != nullptr && x.as<Constant>()->stays_packed;
 }

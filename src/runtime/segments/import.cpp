@@ -294,17 +294,22 @@ Segment import_segment(const Plan& plan, const Block& block, size_t start, const
   segment.signature.links = frame.links;
   FrameArguments arguments(plan, frame, to_host, segment);
   Importer importer(plan, arguments);
-  ir::Values settling;
+  std::vector<NeedsData> needs;
+  size_t spent = 0;
   try {
     for (segment.stop = start; segment.stop < block.operations.size(); ++segment.stop) {
       importer.build(block.operations[segment.stop], segment.stop == start);
+      spent = importer.used_settled().size();
     }
   } catch (const NeedsData& need) {
     segment.ending = Segment::Ending::Wait;
-    settling = need.settling;
+    needs = importer.later_needs(std::span(block.operations).subspan(segment.stop));
+    if (!need.settling.empty()) needs.push_back(need);
   } catch (const NeedsHost&) {
     segment.ending = Segment::Ending::ControlFlow;
   }
+  segment.spent = importer.used_settled();
+  segment.spent.resize(spent);
 
   const bool finished = segment.ending == Segment::Ending::Finished;
   Exporter exporter(importer, segment, finished && &block == &plan.main);
@@ -330,11 +335,12 @@ Segment import_segment(const Plan& plan, const Block& block, size_t start, const
     live.insert(next.inputs.begin(), next.inputs.end());
   live.erase(kNoSlot);
   for (const Slot slot : live) exporter.add(slot, importer.item(slot));
-  if (settling.empty()) return segment;
-  if (is_last(segment.stop)) {
-    exporter.add_last_settled(next.settled, settling);
-  } else {
-    exporter.add(next.settled, Sequence{.tail = settling});
+  for (const auto& [settling, slot] : needs) {
+    if (is_last(segment.stop) && slot == next.settled) {
+      exporter.add_last_settled(slot, settling);
+    } else {
+      exporter.add(slot, Sequence{.tail = settling});
+    }
   }
   return segment;
 }

@@ -65,8 +65,8 @@ Helds Interpreter::run(const onnx::Block& block) {
     const Segment& segment = match.compiled->segment;
     Helds results = run_segment(match);
 
-    // What was settled for the first operation must not outlast it into another iteration.
-    if (start < block.operations.size()) frame_.clear(block.operations[start].settled);
+    // What was settled for an operation must not outlast it into another iteration.
+    for (const Slot slot : segment.spent) frame_.clear(slot);
     if (segment.ending == Ending::Finished) return results;
     for (size_t i = 0; i < results.size(); ++i) {
       frame_.set(segment.results[i].slot, std::move(results[i]));

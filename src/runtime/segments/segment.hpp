@@ -104,6 +104,7 @@ struct Segment {
   std::vector<Recipe> results;
   Ending ending = Ending::Finished;
   size_t stop = 0;
+  std::vector<Slot> spent;  ///< Of the settled values that its operations use up.
 
   /// Whether the graph computes every output of the model as a tensor, in order, and is the same
   /// whatever values its inputs hold.
