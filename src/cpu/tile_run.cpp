@@ -19,14 +19,27 @@ struct Run {
   int64_t end = 0;
 };
 
+/// Sets some bit of `strays` unless each position follows the one before.
+void note_strays(int64_t* strays, const int64_t* positions, int64_t count) {
+  int64_t bits = 0;
+#pragma omp simd reduction(| : bits)
+  for (int64_t i = 1; i < count; ++i) bits |= positions[i] - positions[i - 1] - 1;
+  *strays = bits;
+}
+
 /// The run around the middle position, if it is long enough to copy whole. A row that is shifted
 /// and clamped at its edges, as by padding, is nearly all one run.
 Run middle_run(const int64_t* positions, int64_t count) {
   constexpr int64_t kShortest = 12;
-  Run run = {count / 2, count / 2 + 1};
-  while (run.begin > 0 && positions[run.begin - 1] + 1 == positions[run.begin]) --run.begin;
-  while (run.end < count && positions[run.end - 1] + 1 == positions[run.end]) ++run.end;
-  return run.end - run.begin >= kShortest ? run : Run();
+  const int64_t shift = positions[count / 2] - count / 2;
+  Run run = {0, count};
+  while (positions[run.begin] != run.begin + shift) ++run.begin;
+  while (positions[run.end - 1] != run.end - 1 + shift) --run.end;
+  if (run.end - run.begin < kShortest) return {};
+  int64_t strays = 0;
+  static const auto find_strays = widest<&note_strays>();
+  find_strays(&strays, positions + run.begin, run.end - run.begin);
+  return strays == 0 ? run : Run();
 }
 
 void fill_ramp(int64_t* result, int64_t first, int64_t step, int64_t count) {

@@ -162,7 +162,7 @@ Value suppress(const Value& boxes, const Value& scores, const Value& overlap, co
 
 /// As numpy.matmul, with the types of MatMul. Halves give float32, so that a bias is added before
 /// rounding.
-Value matmul(const Value& a, const Value& b);
+Value matmul(const Value& a, const Value& b, MatMul how = {});
 
 /// The window's taps are the weights' trailing axes. The types are as for MatMul.
 Value conv(const Value& image, const Value& weights, const Window& window, int64_t groups);

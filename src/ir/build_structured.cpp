@@ -113,16 +113,16 @@ Value suppress(const Value& boxes, const Value& scores, const Value& overlap, co
   return make_node(Suppress{}, operands, {{DType::Int64, {scores.size(0), scores.size(1), most}}});
 }
 
-Value matmul(const Value& a, const Value& b) {
-  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), b.rank() == 1 ? -1 : -2);
-  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
+Value matmul(const Value& a, const Value& b, MatMul how) {
+  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b, how), b.rank() == 1 ? -1 : -2);
+  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1), how), -1);
   if (a.rank() == 0 || b.rank() == 0 || a.size(-1) != b.size(-2)) {
     fail<ModelError>("shapes {} and {} cannot be multiplied", hint_str(a.shape()),
                      hint_str(b.shape()));
   }
   const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
   const Dim& depth = b.size(-2).is_constant() ? b.size(-2) : a.size(-1);
-  return make_node(MatMul{},
+  return make_node(how,
                    {broadcast_to(a, joined(batch, a.size(-2), depth)),
                     broadcast_to(b, joined(batch, depth, b.size(-1)))},
                    {{product_dtype(a, b), joined(batch, a.size(-2), b.size(-1))}});

@@ -93,7 +93,9 @@ struct Append {
 
 /// [batch..., rows, depth] times [batch..., depth, columns]. Half and float8 operands give float32.
 /// Bytes of either sign times int8 give int32.
-struct MatMul {};
+struct MatMul {
+  bool exact = false;  ///< float32 operands are not rounded to TF32.
+};
 
 /// A product with weights that are packed into bytes, which gives float32. Operands: [rows, depth]
 /// floats, and then the codes, scales and any zero points of PackedWeights.

@@ -38,7 +38,7 @@ std::string str(const Primitive& primitive) {
             return fmt::format("append {}{}{}{}", append.axis, append.wraps ? " wraps" : "",
                                append.clears ? " clears" : "", append.in_place ? " in place" : "");
           },
-          [](const MatMul&) { return std::string("matmul"); },
+          [](const MatMul& how) { return std::string(how.exact ? "exact matmul" : "matmul"); },
           [](const PackedMatMul& packed) {
             return fmt::format("packed_matmul bits={} block={}", packed.bits, packed.block);
           },

@@ -47,7 +47,8 @@ Value hoist(const Value& x) {
       return std::nullopt;
     }));
   }
-  return take(matmul(reindex(slice.operand(0), shape, coordinates), x.operand(1)), 0, *counter);
+  return take(matmul(reindex(slice.operand(0), shape, coordinates), x.operand(1), *x.as<MatMul>()),
+              0, *counter);
 }
 
 }  // namespace

@@ -58,7 +58,7 @@ std::optional<Normalized> as_normalized(const Value& operand, size_t depth_axis)
   return Normalized{viewed.operand(0), first_along(length, {depth_axis})};
 }
 
-Value legalize(const Value& a, const Value& b, const Target& target) {
+Value legalize(const Value& a, const Value& b, MatMul how, const Target& target) {
   const size_t rank = a.rank();
   const Dim& depth = a.size(-1);
   const bool takes_doubles = a.dtype() == DType::Float64 && target.double_matmul &&
@@ -76,7 +76,7 @@ Value legalize(const Value& a, const Value& b, const Target& target) {
     const std::optional<Normalized> columns = as_normalized(b, rank - 2);
     if (rows && columns) {
       const Value overflows = equal(rows->length * columns->length, INFINITY);
-      const Value product = legalize(rows->rest, columns->rest, target);
+      const Value product = legalize(rows->rest, columns->rest, how, target);
       return where(overflows, scalar(product.dtype(), 0), product) / rows->length / columns->length;
     }
   }
@@ -89,10 +89,10 @@ Value legalize(const Value& a, const Value& b, const Target& target) {
     shape.pop_back();
     const Value rows = reshape(a, {count_of(shape), depth});
     shape.push_back(b.size(-1));
-    return reshape(legalize(rows, reshape(first_along(b, shared), {depth, b.size(-1)}), target),
-                   shape);
+    return reshape(
+        legalize(rows, reshape(first_along(b, shared), {depth, b.size(-1)}), how, target), shape);
   }
-  return is_half(a.dtype()) ? matmul(cast(a, *dtype), cast(b, *dtype)) : matmul(a, b);
+  return is_half(a.dtype()) ? matmul(cast(a, *dtype), cast(b, *dtype)) : matmul(a, b, how);
 }
 
 }  // namespace
@@ -101,7 +101,7 @@ Graph legalize_matmuls(const Graph& graph, const Target& target) {
   return {graph.inputs, rewrite(graph.outputs, [&](const Value& x) -> Value {
             if (x.as<MatMul>() == nullptr) return {};
             if (count_of(x.shape()).is(0)) return full(x.shape(), x.dtype(), 0);
-            const Value product = legalize(x.operand(0), x.operand(1), target);
+            const Value product = legalize(x.operand(0), x.operand(1), *x.as<MatMul>(), target);
             return broadcast_to(cast(product, x.dtype()), x.shape());
           })};
 }

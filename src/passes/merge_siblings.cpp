@@ -64,7 +64,8 @@ class Siblings {
 
   void consider(const Value& x) {
     const auto* conv = x.as<Conv>();
-    if (conv != nullptr ? conv->groups != 1 : x.as<MatMul>() == nullptr) return;
+    if (conv != nullptr ? conv->groups != 1 : x.as<MatMul>() == nullptr || x.as<MatMul>()->exact)
+      return;
     const Value& weights = x.operand(1);
     const size_t axis = column_axis(x);
     const std::vector<size_t> batch =

@@ -77,6 +77,7 @@ struct MatMulStep {
   std::optional<Kernel> prologue = {};
   /// Only beside a prologue. The epilogue gets both products, as a gated layer needs them.
   std::optional<Twin> twin = {};
+  bool exact = false;  ///< As in ir::MatMul.
 };
 
 inline constexpr int64_t kMostPrologueRows = 4;

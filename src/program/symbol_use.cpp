@@ -29,7 +29,8 @@ struct Finder {
   }
 
   bool operator()(const MatMulStep& step) const {
-    const auto& [batch, rows, columns, depth, a, b, epilogue, packing, prologue, twin] = step;
+    const auto& [batch, rows, columns, depth, a, b, epilogue, packing, prologue, twin, exact] =
+        step;
     return any(batch, rows, columns, depth, a, b, epilogue) || (prologue && any(*prologue));
   }
 

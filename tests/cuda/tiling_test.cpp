@@ -16,6 +16,7 @@ Program program_of(const Model::Build& build) {
   return lower({leaves.input_types(), outputs}, {.operand_alignment = 16, .weight_alignment = 128});
 }
 
+/// It must not be so tiny that it does without tensor cores.
 cuda::Launch product(int64_t rows, int64_t depth, int64_t columns, double width) {
   const Program program = program_of([&](Leaves& g) {
     return Values{linear(g, g.input({rows, depth}), columns)};
@@ -69,7 +70,7 @@ TEST(Tilings, LeaveRoomForTwoPortableBlocksOnEveryCard) {
 }
 
 TEST(Tilings, ReadShortRowsOfWeightsWhole) {
-  const std::vector<cuda::TensorMap> maps = product(64, 12, 32, 1).tensor_maps;
+  const std::vector<cuda::TensorMap> maps = product(6400, 12, 32, 1).tensor_maps;
   EXPECT_EQ(maps.at(0).sizes[0], 12);
   EXPECT_EQ(maps.at(1).sizes[0], 32);
   EXPECT_EQ(maps.at(1).byte_strides[0], 128);
@@ -80,8 +81,8 @@ TEST(Tilings, PadNoWeightsThatWouldGrowByMuch) {
 }
 
 TEST(Tilings, TakeNoSharedMemoryForStagesThatTheyNeverReach) {
-  const cuda::Launch one_step = product(64, 32, 32, 1);
-  const cuda::Launch two_steps = product(64, 64, 32, 1);
+  const cuda::Launch one_step = product(2112, 32, 32, 1);
+  const cuda::Launch two_steps = product(2112, 64, 32, 1);
   EXPECT_EQ(two_steps.shared_bytes - one_step.shared_bytes, (64 + 32) * 128);
 }
 

@@ -5,6 +5,8 @@ import pytest
 from operator_support import Node, assert_close, normal, relative_error
 from text_models import load, parse
 
+import hotloop
+
 
 @pytest.fixture
 def rng():
@@ -71,6 +73,25 @@ def test_fourier_transforms_of_any_length(device, rng, dynamic, length, kind):
         signal
     )
     assert relative_error(y, np.stack([expected.real, expected.imag], -1)) < 2e-6
+
+
+@pytest.mark.simulated
+def test_transforms_and_tiny_products_are_not_rounded_to_tf32(device, rng):
+    transform = Node("STFT", [normal(rng, 1, 4000, 1), np.array(40), normal(rng, 200)])
+    product = Node("MatMul", [normal(rng, 33, 64), normal(rng, 64, 128)])
+    for node in transform, product:
+        (y,) = hotloop.Session(node.model(), device=device).run(node.feed()).values()
+        assert relative_error(y, node.run("cpu")[0]) < 2e-6
+
+
+def test_steps_of_a_slice_share_a_program(device):
+    text = """g (float[n] x, int64[1] step) => (float[?] y)
+        <int64[1] start = {1}, int64[1] end = {40}, int64[1] axis = {0}> {
+        y = Slice(x, start, end, axis, step) }"""
+    session, x = load(parse(text), device), np.arange(50, dtype=np.float32)
+    for step in 2, 3, 7, 19:
+        np.testing.assert_array_equal(session.run({"x": x, "step": [step]})["y"], x[1:40:step])
+    assert session.stats()["compiles"] == 1
 
 
 def test_lengths_of_a_transform_share_a_program(device, rng):

@@ -101,6 +101,32 @@ def test_ctrl_c_ends_a_long_compilation(script):
     assert script(f"g (float[n] s0) => (float[n] s20000) {{ {layers} }}", code) == "0"
 
 
+def test_a_long_compilation_shows_on_a_terminal_until_it_ends(script, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    layers = " ".join(f"t{n} = Tanh(s{n}) s{n + 1} = Softmax(t{n})" for n in range(40_000))
+    code = """
+        ours, theirs = os.openpty()
+        os.dup2(theirs, 2)
+        shown = []
+        def interrupt():
+            shown.append(os.read(ours, 4))
+            os.kill(os.getpid(), signal.SIGINT)
+        session = load()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Thread(target=interrupt, daemon=True).start()
+        try:
+            session.run({"s0": [0, 0]})
+        except KeyboardInterrupt:
+            os.write(2, b"end")
+        while not shown[-1].endswith(b"end"):
+            shown[0] += os.read(ours, 1000)
+        print(shown[0])
+    """
+    shown = script(f"g (float[n] s0) => (float[n] s40000) {{ {layers} }}", code)
+    assert "hotloop: compiling the model" in shown
+    assert shown.endswith(r"\r\x1b[Kend'")
+
+
 def test_the_interpreter_exits_with_calls_in_flight(script):
     code = """
         session = load()

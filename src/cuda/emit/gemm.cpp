@@ -11,17 +11,25 @@
 namespace hotloop::cuda {
 namespace {
 
+/// When tensor cores may be used, which round float32 to TF32.
+enum class Rounding : uint8_t { Never, UnlessTiny, Always };
+
+/// A product this small takes about as long as its launch either way, so TF32 would only cost
+/// accuracy. A small recurrent network magnifies that loss.
+constexpr int64_t kTinyDepth = 64;
+constexpr int64_t kTinyWork = 1 << 21;
+
 class Gemm final : public StepKernels {
  public:
-  Gemm(GemmShape shape, const EmitContext& context)
+  Gemm(GemmShape shape, const EmitContext& context, Rounding rounding)
       : shape_(std::move(shape)),
         context_(context),
-        is_plain_(multiplies_plainly(shape_.element, context)),
+        rounding_(multiplies_plainly(shape_.element, context) ? Rounding::Never : rounding),
         is_bounded_(shape_.is_bounded(context.program)) {}
 
   size_t variants(Symbols symbols) const override {
     const GemmKernel kernel = kernel_at(symbols);
-    const size_t most = kernel == GemmKernel::Portable ? 6 : 12;
+    const size_t most = kernel < GemmKernel::Tma ? 6 : 12;
     return best_tilings(kernel, sizes(symbols), context_.device, context_.width, most).size();
   }
 
@@ -89,18 +97,21 @@ class Gemm final : public StepKernels {
             shape_.columns().evaluate({symbols}),
             full_steps_.evaluate({symbols}),
             padding_of(shape_.a) + padding_of(shape_.b),
-            is_plain_,
             shape_.strip(),
             lines_.evaluate({symbols})};
   }
 
   GemmKernel kernel_at(Symbols symbols) const {
     const GemmSizes now = sizes(symbols);
+    const int64_t depth = shape_.depth.evaluate({symbols});
+    const bool is_tiny =
+        depth <= kTinyDepth && now.batches * now.rows * now.columns * depth <= kTinyWork;
+    if (rounding_ == Rounding::Never || (rounding_ == Rounding::UnlessTiny && is_tiny))
+      return GemmKernel::Plain;
     // Split-K over a cluster has only eight parts, which is too few for a long, thin product.
     const bool is_thin =
         now.steps > 1024 && now.batches * now.rows * now.columns < int64_t{64} * 64 * 8;
-    if (!context_.device.tma || is_plain_ || is_bounded_ || is_thin ||
-        !shape_.suits_tensor_maps(symbols)) {
+    if (!context_.device.tma || is_bounded_ || is_thin || !shape_.suits_tensor_maps(symbols)) {
       return GemmKernel::Portable;
     }
     return context_.device.wgmma ? GemmKernel::Wgmma : GemmKernel::Tma;
@@ -185,8 +196,8 @@ class Gemm final : public StepKernels {
     }
   }
 
-  void write_portable(ProblemWriter& problem) const {
-    problem.constant("kPlainly", is_plain_);
+  void write_portable(ProblemWriter& problem, const Tiling& tiling) const {
+    problem.constant("kPlainly", tiling.kernel == GemmKernel::Plain);
     problem.constant("kAAlongDepth", runs_along_depth(shape_.a));
     problem.constant("kBAlongDepth", runs_along_depth(shape_.b));
     problem.operand("a", shape_.a, shape_.batch);
@@ -238,7 +249,7 @@ class Gemm final : public StepKernels {
                             tiling.threads(), tiling.blocks, "TmaGemm<Problem>(problem).run();",
                             "gemm_tma.cuh");
     }
-    write_portable(problem);
+    write_portable(problem, tiling);
     return problem.finish(name, tiling.threads(), tiling.blocks, "run_portable_gemm(problem);",
                           "gemm_portable.cuh");
   }
@@ -247,7 +258,7 @@ class Gemm final : public StepKernels {
   ir::Dim full_steps_ = shape_.steps(Tiling{});
   ir::Dim lines_ = shape_.conv != nullptr ? shape_.conv->batch * shape_.conv->output_size[0] : 0;
   EmitContext context_;
-  bool is_plain_;
+  Rounding rounding_;
   bool is_bounded_;
   Forms<Tiling> forms_;
   mutable std::mutex mutex_;
@@ -257,11 +268,15 @@ class Gemm final : public StepKernels {
 }  // namespace
 
 std::unique_ptr<StepKernels> emit_matmul(const MatMulStep& step, const EmitContext& context) {
-  return std::make_unique<Gemm>(GemmShape(step, context.program), context);
+  GemmShape shape(step, context.program);
+  const Rounding rounding = shape.element != DType::Float32 ? Rounding::Always
+                            : step.exact                    ? Rounding::Never
+                                                            : Rounding::UnlessTiny;
+  return std::make_unique<Gemm>(std::move(shape), context, rounding);
 }
 
 std::unique_ptr<StepKernels> emit_conv(const ConvStep& step, const EmitContext& context) {
-  return std::make_unique<Gemm>(GemmShape(step, context.program), context);
+  return std::make_unique<Gemm>(GemmShape(step, context.program), context, Rounding::Always);
 }
 
 }  // namespace hotloop::cuda

@@ -121,9 +121,9 @@ double tma_cost_among_branches(const Tiling& tiling, const GemmSizes& sizes,
 }
 
 double portable_cost(const Tiling& tiling, const GemmSizes& sizes, const Capabilities& device) {
-  const double step =
-      tiling.rows * tiling.columns / (sizes.is_plain ? kPlainRate : device.mma_rate) +
-      (tiling.rows + tiling.columns) * kPortableLineCycles;
+  const double step = tiling.rows * tiling.columns /
+                          (tiling.kernel == GemmKernel::Plain ? kPlainRate : device.mma_rate) +
+                      (tiling.rows + tiling.columns) * kPortableLineCycles;
   const auto waves =
       static_cast<double>(ceil_div(sizes.tiles(tiling) * tiling.splits, device.multiprocessors));
   const auto steps = static_cast<double>(ceil_div(sizes.steps, tiling.splits));
@@ -159,7 +159,7 @@ bool can_split(const Tiling& tiling, const GemmSizes& sizes, const Capabilities&
 
 /// With no stages yet.
 std::vector<Tiling> every_tiling(GemmKernel kernel) {
-  const bool tma = kernel != GemmKernel::Portable;
+  const bool tma = kernel >= GemmKernel::Tma;
   std::vector<Tiling> tilings;
   for (const Shape& shape : tma ? std::span<const Shape>(kTmaShapes) : kPortableShapes) {
     // `mma.sync` needs registers for its operands too.
@@ -206,9 +206,9 @@ double cycles_of(const Tiling& tiling, const GemmSizes& sizes, const Capabilitie
 
 std::vector<Tiling> best_tilings(GemmKernel kernel, const GemmSizes& sizes,
                                  const Capabilities& device, double width, size_t count) {
-  static const std::array kTilings = {every_tiling(GemmKernel::Portable),
-                                      every_tiling(GemmKernel::Tma),
-                                      every_tiling(GemmKernel::Wgmma)};
+  static const std::array kTilings = {
+      every_tiling(GemmKernel::Plain), every_tiling(GemmKernel::Portable),
+      every_tiling(GemmKernel::Tma), every_tiling(GemmKernel::Wgmma)};
   const std::vector<Tiling>& all = kTilings[static_cast<size_t>(kernel)];
   std::vector<std::pair<double, Tiling>> ranks;
   ranks.reserve(all.size());

@@ -10,7 +10,8 @@
 namespace hotloop::cuda {
 
 enum class GemmKernel : uint8_t {
-  Portable,  ///< gemm_portable.cuh.
+  Plain,     ///< gemm_portable.cuh, without tensor cores.
+  Portable,  ///< The same, with `mma.sync`.
   Tma,       ///< gemm_tma.cuh, with `mma.sync`.
   Wgmma,     ///< The same, with `wgmma`.
 };
@@ -36,7 +37,7 @@ struct Tiling {
   Strip strip = {};
   auto operator<=>(const Tiling&) const = default;
 
-  bool has_tma() const { return kernel != GemmKernel::Portable; }
+  bool has_tma() const { return kernel >= GemmKernel::Tma; }
 
   /// How many warps share the columns. Square shares need the fewest reads of shared memory.
   int warps_across() const;
@@ -52,11 +53,10 @@ struct GemmSizes {
   int64_t batches;
   int64_t rows;
   int64_t columns;
-  int64_t steps;          ///< Of up to 128 bytes of depth.
-  int padding = 0;        ///< The rows and columns that transposed operands add to a tile.
-  bool is_plain = false;  ///< Tensor cores are not used.
-  Strip strip = {};       ///< That a tiling may have.
-  int64_t lines = 0;      ///< Of the images, if it may.
+  int64_t steps;      ///< Of up to 128 bytes of depth.
+  int padding = 0;    ///< The rows and columns that transposed operands add to a tile.
+  Strip strip = {};   ///< That a tiling may have.
+  int64_t lines = 0;  ///< Of the images, if it may.
 
   int64_t tiles(const Tiling& tiling) const;
 };

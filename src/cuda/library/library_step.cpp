@@ -95,7 +95,7 @@ std::unique_ptr<StepKernels> library_variants(const Step& step, const EmitContex
                                               Libraries& libraries) {
   if (uses_bounded_sizes(step, context.program)) return nullptr;
   if (const auto* product = std::get_if<MatMulStep>(&step.work)) {
-    if (product->packing || product->prologue) return nullptr;
+    if (product->packing || product->prologue || product->exact) return nullptr;
     return std::make_unique<LibraryVariants<MatMulStep>>(step, context, libraries);
   }
   if (std::holds_alternative<ConvStep>(step.work)) {

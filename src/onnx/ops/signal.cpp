@@ -96,7 +96,11 @@ Complex transform(const Complex& x, const Dim& bins, int sign, int64_t longest) 
   const Dim length = x.real.size(-1);
   const DType dtype = x.real.dtype();
   if (length <= (length.is_constant() ? longest : kShort)) {
-    return product(x, roots_of_unity({length, bins}, length, sign, dtype), ir::matmul);
+    // A quiet frequency is a small difference of large terms, which TF32 would bury.
+    const auto exactly = [](const Value& a, const Value& b) {
+      return matmul(a, b, {.exact = true});
+    };
+    return product(x, roots_of_unity({length, bins}, length, sign, dtype), exactly);
   }
   const int64_t rows = length <= longest ? 1 : split_factor(length.specialize());
   if (rows == 1) return chirp_transform(x, bins, sign);

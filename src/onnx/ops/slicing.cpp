@@ -28,18 +28,20 @@ Dim resolve(const Dim& bound, const Dim& size, const Dim& lowest, const Dim& hig
   return at_most(lowest - size, bound) ? bound + size : lowest;
 }
 
-Value slice_axis(const Value& x, int64_t axis, const Dim& start, const Dim& end, int64_t step) {
+Value slice_axis(const Value& x, int64_t axis, const Dim& start, const Dim& end, Dim step) {
   require(step != 0, "a step must not be 0");
   const Dim& size = x.size(axis);
   if (size.is(0)) return x;
-  step = std::clamp(step, -kBeyondAnySize, kBeyondAnySize);
+  if (step > kBeyondAnySize) step = kBeyondAnySize;
+  if (step < -kBeyondAnySize) step = -kBeyondAnySize;
+  const Dim stride = max(step > 0 ? step : -step, 1);
   const Dim highest = step > 0 ? size : size - 1;
   const Dim first = resolve(start, size, 0, highest);
   const Dim stop = resolve(end, size, step > 0 ? 0 : -1, highest);
   const Dim span = step > 0 ? stop - first : first - stop;
   if (!at_most(1, span)) return slice(x, axis, 0, 0);
-  if (proven_at_most(span, std::abs(step))) return slice(x, axis, first, 1);
-  return slice(x, axis, first, ceil_div(span, std::abs(step)), step);
+  if (proven_at_most(span, stride)) return slice(x, axis, first, 1);
+  return slice(x, axis, first, ceil_div(span, stride), step > 0 ? stride : -stride);
 }
 
 Results strided_slice(const Context& node) {
@@ -47,8 +49,7 @@ Results strided_slice(const Context& node) {
   const Shape starts = attribute_or_input(node, "starts", 1);
   const Shape ends = attribute_or_input(node, "ends", 2);
   const Axes axes = listed_or_leading_axes(node, 3, x.rank(), starts.size());
-  const auto steps =
-      node.has_input(4) ? node.integers_of(node.input(4)) : std::vector<int64_t>(axes.size(), 1);
+  const Shape steps = node.has_input(4) ? node.dims_of(node.input(4)) : Shape(axes.size(), 1);
   require(ends.size() == axes.size() && steps.size() == axes.size(),
           "starts, ends and steps must have one length");
   for (size_t i = 0; i < axes.size(); ++i) x = slice_axis(x, axes[i], starts[i], ends[i], steps[i]);

@@ -169,7 +169,9 @@ void ProductLowering::add_matmul(const Value& x) {
       size_of(x.operand(0).dtype()) == 1 ? Contiguous::Last : Contiguous::EitherOfLastTwo;
   const View a = operand(x.operand(0), order, need);
   const View b = operand(x.operand(1), swapped, need);
-  add_product({batch_of(x), x.size(-2), x.size(-1), x.operand(0).size(-1), a, b}, x);
+  MatMulStep step{batch_of(x), x.size(-2), x.size(-1), x.operand(0).size(-1), a, b};
+  step.exact = x.as<MatMul>()->exact;
+  add_product(std::move(step), x);
 }
 
 void ProductLowering::add_conv(const Value& x) {
