@@ -11,7 +11,8 @@ endfunction()
 add_options("${OpenMP_CXX_FLAGS}" threads.cpp)
 add_options(-fopenmp-simd ../runtime/check.cpp)
 # The files that hold hot loops, the evaluator's among them. None of these options changes a result.
-set(unrolled direct_conv.cpp double_products.cpp quantized_loops.cpp vector_loops.cpp)
+set(unrolled direct_conv.cpp double_products.cpp quantized_loops.cpp row_product.cpp
+             vector_loops.cpp)
 set(hot ${unrolled} ../ir/suppress.cpp)
 if(NOT HOTLOOP_SANITIZE)
   list(APPEND hot ../ir/array_loops.cpp ../ir/evaluate_index.cpp ../ir/evaluate_products.cpp

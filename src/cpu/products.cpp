@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "cpu/onednn.hpp"
 #include "cpu/product_step.hpp"
+#include "cpu/row_product.hpp"
 #include "cpu/specialize.hpp"
 #include "cpu/steps.hpp"
 #include "cpu/threads.hpp"
@@ -204,6 +205,21 @@ Producer multiply_each(const Operand& a, const Operand& b, const BindContext& co
   };
 }
 
+Producer stream_weights(const Operand& a, const Operand& b, const BindContext& context,
+                        BoundStep& bound) {
+  const int64_t depth = b.sizes.back();
+  const int64_t columns = b.sizes.end()[-2];
+  const int threads = threads_for(static_cast<double>(columns * depth), context);
+  return [=, row = dense(a, bound), held = b.weights->plain()](const Frame& frame, float* product) {
+    const ThreadLimit limit(threads);
+    const float* numbers = row(frame);
+    in_parallel(columns, threads, [&](int, int64_t first, int64_t end) {
+      multiply_row(product + first, numbers, static_cast<const float*>(held.get()) + first * depth,
+                   end - first, depth);
+    });
+  };
+}
+
 /// If all that the epilogue does with the product is to add a vector along its last axis, takes
 /// that addition out and returns the vector.
 std::optional<View> take_bias(Kernel& epilogue, const BindContext& context) {
@@ -243,6 +259,10 @@ BoundStep bind_step(const MatMulStep& step, const BindContext& context) {
   const Operand a = operand(step.a, step.rows);
   const Operand b = operand(step.b, step.columns);
   const int64_t rows = context(ir::count_of(step.batch) * step.rows);
+  if (b.weights != nullptr && rows == 1 && depth >= kShortestStreamed) {
+    return bind_product(step.epilogue, depth, context,
+                        [&](BoundStep& bound) { return stream_weights(a, b, context, bound); });
+  }
   if (b.weights == nullptr || rows == 1) {
     return bind_product(step.epilogue, depth, context,
                         [&](BoundStep& bound) { return multiply_each(a, b, context, bound); });

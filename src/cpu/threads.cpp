@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <exception>
 #include <fstream>
@@ -130,16 +131,36 @@ void start_team() {
 
 void run_on_threads(int64_t count, int threads, const RangeWork& work) {
   start_team();
+  // Each thread has a share of its own, which so stays in its cache from step to step. A long share
+  // is taken in pieces, so that others can relieve a thread whose core is slow or busy.
+  constexpr int64_t kLeastInAPiece = 16;
+  constexpr int64_t kMostPieces = 8;
+  struct alignas(64) Share {
+    std::atomic<int64_t> taken = 0;
+  };
+  const auto workers = std::min<int64_t>(count, threads);
+  const int64_t pieces =
+      std::clamp<int64_t>(count / std::max<int64_t>(workers, 1) / kLeastInAPiece, 1, kMostPieces);
+  std::vector<Share> shares(workers);
+  const auto start_of = [&](int64_t share, int64_t piece) {
+    return count * (share * pieces + piece) / (workers * pieces);
+  };
   std::exception_ptr failure;
   // The team is always the caller's whole one, since OpenMP ends the threads that a team leaves
   // out.
 #pragma omp parallel
   {
     const int thread = omp_get_thread_num();
-    const auto workers = std::min<int64_t>({count, threads, omp_get_num_threads()});
+    const bool relieves = pieces > 1 || omp_get_num_threads() < workers;
     try {
-      if (thread < workers) work(thread, count * thread / workers, count * (thread + 1) / workers);
+      for (int64_t turn = 0; thread < workers && turn < (relieves ? workers : 1); ++turn) {
+        const int64_t share = (thread + turn) % workers;
+        for (int64_t piece = 0; (piece = shares[share].taken++) < pieces;) {
+          work(thread, start_of(share, piece), start_of(share, piece + 1));
+        }
+      }
     } catch (...) {
+      for (Share& share : shares) share.taken = pieces;
 #pragma omp critical(hotloop_failure)
       failure = std::current_exception();
     }

@@ -28,7 +28,8 @@ void start_team();
 using RangeWork = std::function<void(int thread, int64_t first, int64_t end)>;
 void run_on_threads(int64_t count, int threads, const RangeWork& work);
 
-/// Gives each of at most `threads` threads one range of [0, count). Passes an exception on.
+/// Shares ranges of [0, count) out among at most `threads` threads. The ranges depend on those two
+/// numbers alone. Passes an exception on.
 template <class Work>
 void in_parallel(int64_t count, int threads, const Work& work) {
   if (threads <= 1 || count <= 1) return work(0, 0, count);

@@ -67,6 +67,10 @@ TEST_P(Products, ALongDepth) {
       {{9000}, {33}});
 }
 
+TEST_P(Products, OneRowOfALongDepth) {
+  check([](Leaves& g) { return Values{linear(g, linear(g, g.input({1, 333}), 640), 517)}; });
+}
+
 TEST_P(Products, OtherTypes) {
   for (const DType dtype :
        {DType::Int32, DType::Int64, DType::Float16, DType::BFloat16, DType::Float64}) {
