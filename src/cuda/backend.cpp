@@ -61,7 +61,7 @@ class CudaExecutable final : public Executable {
     if (has_started_) return;
     const std::lock_guard lock(starting_);
     if (has_started_) return;
-    const trace::Span span(trace::Phase::Compile);
+    const trace::Span span(trace::Phase::Bind);
     std::future<void> uploading = std::async([this] { program_.upload(); });
     program_.runtime().jit.build(launches_at(call.symbols));
     uploading.get();

@@ -124,7 +124,7 @@ def test_a_trace_has_the_phases_of_each_call_inside_it(device):
             session.run(FEED)
     session.run(FEED)
     phases = ["compute"] if device == "cpu" else ["copy_in", "launch", "wait", "copy_out"]
-    once = {"process_name": 1, "compile": 1, "bind": 1}
+    once = {"process_name": 1, "compile": 1, "bind": 1 if device == "cpu" else 2}
     assert names_in("trace.json") == once | dict.fromkeys(["model_run", *phases], 3)
     events = json.loads(Path("trace.json").read_text())[1:]
     assert (profile.events, profile.dropped) == (len(events), 0)

@@ -334,9 +334,9 @@ def test_a_result_of_host_inputs_reaches_the_gpu_if_it_is_wanted_there(card):
 def test_the_precision_is_that_of_a_session(card, settings, precision):
     rng = np.random.default_rng(0)
     model = onnx.load_from_string(
-        parse("g (float[32, 64] x) => (float[32, 64] y) { h = MatMul (x, w)  y = MatMul (h, w) }")
+        parse("g (float[32, 80] x) => (float[32, 80] y) { h = MatMul (x, w)  y = MatMul (h, w) }")
     )
-    weights, x = rng.random((64, 64), "f"), rng.random((32, 64), "f") / 1e6
+    weights, x = rng.random((80, 80), "f"), rng.random((32, 80), "f") / 1e6
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     options = ort.SessionOptions()
     options.add_provider_for_devices([card], settings)
