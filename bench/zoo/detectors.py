@@ -1,6 +1,6 @@
 """Detectors with their suppression inside, whose sizes so depend on data.
 
-Each gives sorted numbers, one for each detection. Rounding moves those little even if it swaps boxes.
+Each gives a sorted number for each detection. Rounding moves those little, even if it swaps boxes.
 """
 
 from pathlib import Path
