@@ -111,7 +111,11 @@ void Binding::run_range(size_t first, size_t end, Frame& frame, std::byte* arena
   for (size_t position = first; position < end; position = entries_[position].end) {
     const Entry& entry = entries_[position];
     if (const auto* loop = std::get_if<LoopStep>(&entry.step->work)) {
-      for (int64_t trip = 0; trip < entry.trips; ++trip) {
+      const auto runs = [&](int64_t trip) {
+        return trip < entry.trips ||
+               (loop->condition && buffers_[*loop->condition][LoopStep::kNextHalf] != std::byte{0});
+      };
+      for (int64_t trip = 0; runs(trip); ++trip) {
         allow_interrupt();
         symbols_[loop->iteration] = trip;
         run_range(position + 1, entry.end, frame, arena, observer);

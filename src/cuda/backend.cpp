@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/trace.hpp"
 #include "cpu/threads.hpp"
+#include "cuda/replay/backlog.hpp"
 #include "cuda/replay/binding.hpp"
 #include "cuda/tune/profile.hpp"
 #include "cuda/tune/tune.hpp"
@@ -26,9 +27,12 @@ class CudaExecutable final : public Executable {
       : program_(std::move(program), runtime), chooser_(program_, winners) {}
 
   std::vector<Tensor> run(const Call& call) override {
+    const bool has_backlog = call.backlog != nullptr && *call.backlog;
+    if (has_backlog && !has_started_) std::exchange(*call.backlog, nullptr)->wait();
     start(call);
     Runtime& runtime = program_.runtime();
     const ContextScope scope(runtime.device.context());
+    if (has_backlog || defers(call)) return run_in_backlog(call);
     const ContextPool::Lease context = runtime.contexts.take();
     if (call.tune) {
       chooser_.store(call.symbols, tune(program_, call, *context));
@@ -56,6 +60,25 @@ class CudaExecutable final : public Executable {
   }
 
  private:
+  std::vector<Tensor> run_in_backlog(const Call& call) {
+    Runtime& runtime = program_.runtime();
+    std::unique_ptr<Backlog>& held = *call.backlog;
+    if (!held)
+      held = std::make_unique<CudaBacklog>(runtime.device.context(), runtime.contexts.take());
+    auto& backlog = dynamic_cast<CudaBacklog&>(*held);
+    Binding& binding = binding_for(call, backlog.context());
+    std::vector<Tensor> results = binding.new_results();
+    backlog.add(call.inputs, results);
+    if (defers(call) && binding.can_start() && !backlog.is_full()) {
+      binding.start(call, results);
+    } else {
+      binding.run(call, results);
+      backlog.clear();
+      held.reset();
+    }
+    return results;
+  }
+
   /// Before the first call, the weights travel while the kernels are compiled.
   void start(const Call& call) {
     if (has_started_) return;
@@ -75,8 +98,7 @@ class CudaExecutable final : public Executable {
     const Choices choices = chooser_.choose(symbols);
     std::vector<Launch> launches;
     if (program_.runtime().switches.mapping) launches.push_back(Ports::copy_kernel());
-    for (size_t step = 0; step < choices.steps.size(); ++step) {
-      if (!program_.steps()[step].own) continue;
+    for (const size_t step : program_.running_steps(symbols)) {
       std::ranges::move(program_.unplaced_launches(step, symbols, choices.steps[step]),
                         std::back_inserter(launches));
     }
@@ -104,7 +126,7 @@ class CudaExecutable final : public Executable {
   }
 
   void write_key(const Call& call, BindingCache::Key& key) const {
-    key.kind.assign(1, serial_);
+    key.kind.assign({serial_, defers(call) ? 1 : 0});
     for (const Tensor& input : call.inputs)
       key.kind.push_back(static_cast<int64_t>(input.memory()));
     for (size_t output = 0; output < program_.program().outputs.size(); ++output) {

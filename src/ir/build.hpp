@@ -167,7 +167,7 @@ Value matmul(const Value& a, const Value& b, MatMul how = {});
 /// The window's taps are the weights' trailing axes. The types are as for MatMul.
 Value conv(const Value& image, const Value& weights, const Window& window, int64_t groups);
 
-// Loops with a trip count that binding can work out, and shapes that do not change.
+// Loops whose shapes do not change.
 
 /// The states inside the loop whose counter is `iteration`, from SymbolTable::iteration.
 Values begin_loop(const Dim& iteration, const Values& initial);
@@ -175,5 +175,8 @@ Values begin_loop(const Dim& iteration, const Values& initial);
 /// Returns the final states, then each of `collected` stacked along a new first axis.
 Values end_loop(const Dim& iteration, const Values& states, const Values& next,
                 const Values& collected);
+
+/// The same for an open loop, as Loop describes it. `iteration` only names it.
+Values end_open_loop(const Dim& iteration, const Values& states, const Values& next);
 
 }  // namespace hotloop::ir

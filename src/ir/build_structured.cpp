@@ -154,8 +154,8 @@ Values begin_loop(const Dim& iteration, const Values& initial) {
   return states;
 }
 
-Values end_loop(const Dim& iteration, const Values& states, const Values& next,
-                const Values& collected) {
+static Values results_of_loop(const Dim& iteration, const Values& states, const Values& next,
+                              const Values& collected, bool is_open) {
   ensure(states.size() == next.size(), "each state has a next value");
   const Dim& trips = iteration.as_atom()->operands[0];
   Values operands = states;
@@ -173,11 +173,20 @@ Values end_loop(const Dim& iteration, const Values& states, const Values& next,
     shape.insert(shape.begin(), trips);
   }
   const size_t count = types.size();
-  const Value loop =
-      make_node(Loop{iteration, trips, states.size()}, std::move(operands), std::move(types));
+  const Value loop = make_node(Loop{iteration, trips, states.size(), is_open}, std::move(operands),
+                               std::move(types));
   Values results;
   for (size_t index = 0; index < count; ++index) results.push_back(loop.sibling(index));
   return results;
+}
+
+Values end_loop(const Dim& iteration, const Values& states, const Values& next,
+                const Values& collected) {
+  return results_of_loop(iteration, states, next, collected, false);
+}
+
+Values end_open_loop(const Dim& iteration, const Values& states, const Values& next) {
+  return results_of_loop(iteration, states, next, {}, true);
 }
 
 }  // namespace hotloop::ir

@@ -159,7 +159,10 @@ class Evaluator {
                                         : Tensor::empty(node.results[i].dtype, sizes_of(node, i)));
     }
     const int64_t trips = loop.trips.evaluate({symbols_});
-    for (int64_t trip = 0; trip < trips; ++trip) {
+    const auto runs = [&](int64_t trip) {
+      return loop.is_open ? trip == 0 || Scalar::at(results[0], 0).bits != 0 : trip < trips;
+    };
+    for (int64_t trip = 0; runs(trip); ++trip) {
       allow_interrupt();
       symbols_[loop.id()] = trip;
       for (size_t i = 0; i < loop.states; ++i) {

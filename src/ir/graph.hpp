@@ -137,6 +137,10 @@ struct Loop {
   Dim trips;
   size_t states;
 
+  /// An open loop has no trip count, and collects nothing. It ends after the iteration that leaves
+  /// its first state, a single Bool, false. Its body reads neither that state nor `iteration`.
+  bool is_open = false;
+
   size_t id() const { return iteration.as_atom()->id; }
 };
 

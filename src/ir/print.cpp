@@ -56,6 +56,7 @@ std::string str(const Primitive& primitive) {
             return fmt::format("carried t{} {}", state.loop, state.index);
           },
           [](const Loop& loop) {
+            if (loop.is_open) return fmt::format("open loop t{} states={}", loop.id(), loop.states);
             return fmt::format("loop t{} < {} states={}", loop.id(), loop.trips.str(), loop.states);
           },
       },

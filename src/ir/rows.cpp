@@ -131,7 +131,7 @@ class Proof {
     for (size_t result = 0; result < x.node().results.size(); ++result) {
       orders_[x.sibling(result)] = orders_[x.operand(loop.states + result)];
     }
-    return !counts_rows(loop.trips);
+    return !loop.is_open && !counts_rows(loop.trips);
   }
 
   bool follow(const Value& x) {

@@ -140,6 +140,9 @@ class NodeRules {
     require(operands_.size() == loop.states + x_.node().results.size() &&
                 operands_.size() >= 2 * loop.states,
             "a loop has an operand for each state and each result");
+    require(!loop.is_open || (operands_.size() == 2 * loop.states && operands_[0].rank() == 0 &&
+                              operands_[0].dtype() == DType::Bool),
+            "an open loop has only states, and the first is its condition");
     for (size_t state = 0; state < loop.states; ++state) {
       const auto* carried = operands_[state].as<Carried>();
       require(carried != nullptr && carried->loop == loop.id() &&

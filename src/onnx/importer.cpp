@@ -178,7 +178,7 @@ Items Importer::build_branch(const Block& branch) {
 /// Whether there are values to settle, and the next program could make the new nodes behind them
 /// again, cheaply and with the same result.
 bool Importer::may_repeat(const ir::Values& values, uint64_t first_serial) const {
-  if (values.empty() || !iterations_.empty() || plan_.entropy != kNoSlot) return false;
+  if (values.empty() || !is_plain()) return false;
   return std::ranges::none_of(ir::nodes_of(values), [&](const ir::Value& x) {
     return x.node().serial >= first_serial && (is_product(x) || x.as<ir::Loop>() != nullptr);
   });

@@ -92,6 +92,9 @@ class Importer {
 
   ir::Value entropy();
 
+  /// Whether what is built now is outside all loops, in a model that draws no random numbers.
+  bool is_plain() const { return iterations_.empty() && plan_.entropy == kNoSlot; }
+
   /// What is built while the result lives is the body of the loop with this counter.
   ScopedValue<ir::Shape> enter_loop(const ir::Dim& iteration) {
     ir::Shape nested = iterations_;

@@ -36,6 +36,16 @@ struct OutOfMemory : DeviceError {
   using DeviceError::DeviceError;
 };
 
+/// The programs that one call of a model has left running on the device. Destroying it waits for
+/// them too, but reports nothing.
+class Backlog {
+ public:
+  virtual ~Backlog() = default;
+
+  /// Raises the errors that `run` would have.
+  virtual void wait() = 0;
+};
+
 struct Call {
   std::span<const int64_t> symbols;  ///< They satisfy the program's guards.
   std::span<const Tensor> inputs;    ///< On the host, or on this back end's device.
@@ -48,6 +58,11 @@ struct Call {
   const Progress* progress = nullptr;  ///< Of that race.
   /// The inputs that later calls will find at the same device address, so need not be copied.
   std::span<const size_t> lasting_inputs = {};
+
+  /// If it points to a backlog, `run` works after that. Unless it leaves one there, all is
+  /// complete.
+  std::unique_ptr<Backlog>* backlog = nullptr;
+  bool may_defer = false;  ///< Whether `run` may leave one, and its results unfinished.
 };
 
 /// A compiled program. Safe to run from several threads at once.

@@ -238,12 +238,13 @@ class Lowering {
   void add_loop(const Value& x) {
     const Loop& loop = *x.as<Loop>();
     const Values& operands = x.node().operands;
+    const Dim half = loop.is_open ? 0 : mod(loop.iteration, 2);
     std::vector<BufferId> storages;
     for (size_t state = 0; state < loop.states; ++state) {
       LogicalKernel initial = scheduler_.read(operands[state].operand(0));
       storages.push_back(add_stack(2, operands[state], initial));
       write(std::move(initial), {storages[state], {0}}, Coverage::Part, x);
-      place(operands[state], {storages[state], {mod(loop.iteration, 2)}});
+      place(operands[state], {storages[state], {half}});
     }
     scheduler_.begin_list();
     add_nodes(loop.id());
@@ -251,9 +252,8 @@ class Lowering {
       const Value& value = operands[loop.states + result];
       LogicalKernel logical = scheduler_.read(value);
       if (result < loop.states) {
-        write(std::move(logical), {storages[result], {1 - mod(loop.iteration, 2)}},
-              Coverage::NextState, x);
-        place(x.sibling(result), {storages[result], {mod(loop.trips, 2)}});
+        write(std::move(logical), {storages[result], {1 - half}}, Coverage::NextState, x);
+        place(x.sibling(result), {storages[result], {loop.is_open ? 1 : mod(loop.trips, 2)}});
       } else {
         const BufferId stack = add_stack(loop.trips, value, logical);
         write(std::move(logical), {stack, {loop.iteration}}, Coverage::Part, x);
@@ -261,7 +261,21 @@ class Lowering {
       }
     }
     std::vector<LogicalStep> body = scheduler_.end_list();
-    scheduler_.add_step({{LoopStep{loop.id(), loop.trips}}, {}, std::move(body)}, x);
+    LoopStep step{loop.id(), loop.trips};
+    if (loop.is_open) {
+      step = {.iteration = loop.id(), .trips = 1, .condition = storages[0]};
+      std::ranges::move(copies_back(x, storages), std::back_inserter(body));
+    }
+    scheduler_.add_step({{std::move(step)}, {}, std::move(body)}, x);
+  }
+
+  /// The end of an open loop's body. As a list of its own, it joins no step that reads a state.
+  std::vector<LogicalStep> copies_back(const Value& loop, std::span<const BufferId> states) {
+    scheduler_.begin_list();
+    for (size_t state = 1; state < states.size(); ++state) {
+      write(scheduler_.read(loop.sibling(state)), {states[state], {0}}, Coverage::NextState, loop);
+    }
+    return scheduler_.end_list();
   }
 
   const Graph& graph_;

@@ -61,6 +61,7 @@ std::string heading_of(const Step& step) {
             return fmt::format("suppress b{} by b{} to b{}", step.boxes, step.scores, step.target);
           },
           [](const LoopStep& loop) {
+            if (loop.condition) return fmt::format("loop while b{}", *loop.condition);
             return fmt::format("loop t{} < {}", loop.iteration, loop.trips.str());
           },
       },

@@ -172,6 +172,12 @@ struct LoopStep {
   size_t iteration;
   ir::Dim trips;
   std::vector<Step> body;
+
+  /// Makes the loop open: it repeats until an iteration leaves element kNextHalf of this Bool
+  /// buffer false. Nothing mentions `iteration`, since the body ends by copying each state to the
+  /// half that it reads. `trips` is 1, which is what estimates and trials go by.
+  std::optional<BufferId> condition = {};
+  static constexpr size_t kNextHalf = 1;
 };
 
 struct Step {

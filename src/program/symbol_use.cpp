@@ -68,7 +68,7 @@ struct Finder {
   }
 
   bool operator()(const LoopStep& step) const {
-    const auto& [iteration, trips, body] = step;
+    const auto& [iteration, trips, body, condition] = step;
     return any(trips, body);
   }
 };

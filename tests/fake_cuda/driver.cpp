@@ -276,6 +276,10 @@ CUresult cuStreamSynchronize(CUstream handle) {
   });
 }
 
+CUresult cuStreamQuery(CUstream stream) {
+  return in_context([&] { fake::finish(fake::checked(stream)); });
+}
+
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   return in_context([&] {
     expect(!fake::checked(stream).capture, "captures do not nest", CUDA_ERROR_ILLEGAL_STATE);

@@ -56,6 +56,7 @@ struct KernelLaunch {
   KernelLaunch(CUfunction function, simulator::Index grid, simulator::Index block,
                unsigned shared_bytes, void** arguments, void** extra);
   void set_cluster(simulator::Index size);
+  void set_cooperative();
   void operator()() const;
 
   std::shared_ptr<CUfunc_st> function;

@@ -1,6 +1,7 @@
 // Graphs. Each launch runs the nodes in a new random order that the edges allow, so that a missing
 // edge gives a wrong answer.
 #include <algorithm>
+#include <bit>
 #include <deque>
 
 #include "driver.hpp"
@@ -18,6 +19,7 @@ struct CUgraphNode_st {
 struct CUgraph_st {
   std::deque<CUgraphNode_st> nodes;
   int64_t programmatic_edges = 0;
+  std::vector<std::shared_ptr<bool>> conditions;
 
   CUgraphNode add(fake::Work work) {
     return &nodes.emplace_back(CUgraphNode_st{this, nodes.size(), std::move(work)});
@@ -44,6 +46,7 @@ struct CUgraph_st {
   }
 
   void operator()() const {
+    for (const auto& condition : conditions) *condition = true;
     for (const size_t node : random_order()) nodes[node].work();
   }
 };
@@ -98,6 +101,8 @@ CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID attr
     expect(node->kernel() != nullptr, "the node is a kernel");
     if (attribute == CU_KERNEL_NODE_ATTRIBUTE_CLUSTER_DIMENSION) {
       node->kernel()->set_cluster({value->clusterDim.x, value->clusterDim.y, value->clusterDim.z});
+    } else if (attribute == CU_KERNEL_NODE_ATTRIBUTE_COOPERATIVE) {
+      node->kernel()->set_cooperative();
     } else {
       expect(attribute == CU_KERNEL_NODE_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT &&
                  value->sharedMemCarveout <= 100,
@@ -111,6 +116,33 @@ CUresult cuGraphAddChildGraphNode(CUgraphNode* node, CUgraph graph, const CUgrap
   return in_context([&] {
     expect(count == 0, "edges are added apart");
     *node = graph->add(*child);
+  });
+}
+
+CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle* handle, CUgraph graph,
+                                        CUcontext context, unsigned first_value, unsigned flags) {
+  return in_context([&] {
+    expect(context != nullptr && first_value == 1 && flags == CU_GRAPH_COND_ASSIGN_DEFAULT,
+           "each launch starts with the condition true");
+    *handle =
+        std::bit_cast<uint64_t>(graph->conditions.emplace_back(std::make_shared<bool>()).get());
+  });
+}
+
+CUresult cuGraphAddNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* /*before*/,
+                        const CUgraphEdgeData* /*edges*/, size_t count,
+                        CUgraphNodeParams* parameters) {
+  return in_context([&] {
+    CUDA_CONDITIONAL_NODE_PARAMS& loop = parameters->conditional;
+    expect(count == 0 && parameters->type == CU_GRAPH_NODE_TYPE_CONDITIONAL &&
+               loop.type == CU_GRAPH_COND_TYPE_WHILE && loop.size == 1,
+           "it is a WHILE node, whose edges are added apart");
+    const auto body = std::make_shared<CUgraph_st>();
+    const auto listed = std::make_shared<CUgraph>(body.get());
+    loop.phGraph_out = listed.get();
+    *node = graph->add([body, listed, runs = std::bit_cast<bool*>(loop.handle)] {
+      while (*runs && !fake::settings().dry) (*body)();
+    });
   });
 }
 
@@ -162,7 +194,9 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node
   return in_context([&] {
     expect(node->graph == executable->source && node->kernel() != nullptr,
            "the node is a kernel of the graph that was instantiated");
-    expect(executable->graph.use_count() == 1, "no launch of the graph is waiting");
+    // The launches that are waiting keep what they had.
+    if (executable->graph.use_count() > 1)
+      executable->graph = std::make_shared<CUgraph_st>(*executable->graph);
     fake::KernelLaunch launch = launch_of(*kernel);
     launch.grid.cluster = node->kernel()->grid.cluster;
     executable->graph->nodes[node->index].work = std::move(launch);

@@ -57,6 +57,14 @@ void KernelLaunch::set_cluster(simulator::Index size) {
   grid.cluster = size.x;
 }
 
+void KernelLaunch::set_cooperative() {
+  expect(grid.size.x <= static_cast<unsigned>(function->card->multiprocessors) &&
+             grid.size.y * grid.size.z * grid.cluster == 1,
+         "a cooperative launch has a multiprocessor for each block",
+         CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
+  grid.is_cooperative = true;
+}
+
 void KernelLaunch::operator()() const {
   if (settings().dry) return;
   try {
@@ -180,6 +188,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
                               {config->blockDimX, config->blockDimY, config->blockDimZ},
                               config->sharedMemBytes, parameters, extra);
     for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+      if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
+        launch.set_cooperative();
+        continue;
+      }
       expect(attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, "the attribute is simulated");
       const auto [x, y, z] = attribute.value.clusterDim;
       launch.set_cluster({x, y, z});

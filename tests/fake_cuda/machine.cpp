@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -37,8 +38,8 @@ Thread* current = nullptr;
 
 namespace {
 
-constexpr size_t kMostBlocks = 16;
-constexpr size_t kMostThreads = kMostBlocks * 1024;
+constexpr size_t kMostBlocks = 132;
+constexpr size_t kMostThreads = kMostBlocks * 256;
 constexpr size_t kStackBytes = (128 << 10) + 320;  // Uneven, to spread the stacks over the cache.
 constexpr size_t kSharedStride = 256 << 10;
 constexpr unsigned kReservedSharedBytes = 1024;
@@ -185,7 +186,9 @@ std::mt19937& random_bits() {
   return bits;
 }
 
-void run(const Grid& grid) {
+void run(const Grid& launched) {
+  Grid grid = launched;
+  if (grid.is_cooperative) grid.cluster = grid.size.x;
   place.block_size = {grid.threads, 1, 1};
   place.grid_size = grid.size;
   const unsigned across = grid.size.x / grid.cluster;
@@ -275,6 +278,16 @@ unsigned shuffle(unsigned word, unsigned lane) {
 }
 
 void await_inputs() { cluster.has_awaited_inputs = true; }
+
+void expect_change(const unsigned* global, unsigned stale) {
+  wait_while(reinterpret_cast<const uint8_t*>(global), static_cast<uint8_t>(stale), "a peek");
+}
+
+// A handle is the address of its value.
+void set_condition(unsigned long long handle, bool runs) {
+  require(handle != 0, "the kernel has no conditional node's handle");
+  *std::bit_cast<bool*>(handle) = runs;
+}
 
 void set_registers(int registers) {
   require_hopper();

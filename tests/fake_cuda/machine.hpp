@@ -44,6 +44,7 @@ struct Grid {
   unsigned cluster;
   unsigned shared_bytes;
   std::span<const std::byte> arguments;
+  bool is_cooperative = false;  ///< Then all its blocks run at once, as those of a cluster do.
 };
 
 /// Throws a Fault. Only one grid may run at a time.

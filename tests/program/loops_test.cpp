@@ -33,25 +33,42 @@ TEST_P(Loops, AStateThatIsReadAtOtherPositions) {
       {{3, 4}, {4, 70}, {1, 1}});
 }
 
+Values lstm(Leaves& g, int64_t width, bool backwards) {
+  const Value x = g.input({g.size(0), g.size(1), 10});
+  const Value zeros = full({g.size(1), width}, DType::Float32, 0);
+  const Dim step = g.iteration(g.size(0));
+  const Values states = begin_loop(step, {zeros, zeros});
+  const Value driven = linear(g, take(x, 0, backwards ? g.size(0) - 1 - step : step), 4 * width);
+  const Value gates = driven + linear(g, states[0], 4 * width);
+  const auto gate = [&](int64_t index) { return slice(gates, 1, index * width, width); };
+  const Value cell = sigmoid(gate(0)) * states[1] + sigmoid(gate(1)) * tanh(gate(2));
+  const Value hidden = sigmoid(gate(3)) * tanh(cell);
+  return end_loop(step, states, {hidden, cell}, {hidden});
+}
+
 TEST_P(Loops, AnLstmInBothDirections) {
   for (const bool backwards : {false, true}) {
-    check(
-        [&](Leaves& g) {
-          constexpr int64_t kWidth = 24;
-          const Value x = g.input({g.size(0), g.size(1), 10});
-          const Value zeros = full({g.size(1), kWidth}, DType::Float32, 0);
-          const Dim step = g.iteration(g.size(0));
-          const Values states = begin_loop(step, {zeros, zeros});
-          const Value driven =
-              linear(g, take(x, 0, backwards ? g.size(0) - 1 - step : step), 4 * kWidth);
-          const Value gates = driven + linear(g, states[0], 4 * kWidth);
-          const auto gate = [&](int64_t index) { return slice(gates, 1, index * kWidth, kWidth); };
-          const Value cell = sigmoid(gate(0)) * states[1] + sigmoid(gate(1)) * tanh(gate(2));
-          const Value hidden = sigmoid(gate(3)) * tanh(cell);
-          return end_loop(step, states, {hidden, cell}, {hidden});
-        },
-        {{6, 3}, {1, 1}, {9, 1}, {4, 37}});
+    check([&](Leaves& g) { return lstm(g, 24, backwards); }, {{6, 3}, {1, 1}, {9, 1}, {4, 37}});
   }
+}
+
+TEST_P(Loops, AnLstmThatIsTooWideForACluster) {
+  check([](Leaves& g) { return lstm(g, 300, false); }, {{7, 3}, {6, 1}, {5, 30}, {2, 70}});
+}
+
+TEST_P(Loops, AnOpenOneWhoseStatesSwapAndAreReadAtOtherPositions) {
+  check(
+      [](Leaves& g) {
+        const Dim name = g.iteration(2);
+        const Value first = g.input({g.size(0), g.size(0)});
+        const Values states =
+            begin_loop(name, {scalar(DType::Bool, 1), scalar(Dim(0)), first, -first});
+        const Value count = states[1] + 1;
+        const Value mixed = tanh(matmul(states[2], swap_axes(states[3], 0, 1)) * 0.125 + states[3]);
+        return end_open_loop(name, states,
+                             {less(count, scalar(g.size(1))), count, mixed, states[2]});
+      },
+      {{9, 5}, {20, 1}, {9, 4}, {1, 2}});
 }
 
 TEST_P(Loops, WeightsThatChangeWithTheIteration) {

@@ -45,7 +45,8 @@ LOOP = """g (float[2] x, int64 n) => (float[2] y) <float one = {{1}}, bool yes =
 # Each takes time in proportion to n, and gives [3, 3] for x = [0, 0] and n = 3.
 SLOW = {
     "counted loop": LOOP.format("on = Identity(go)"),
-    "host loop": LOOP.format("m = ReduceMax<keepdims = 0>(t) on = Cast<to = 9>(m)"),
+    "open loop": LOOP.format("m = ReduceMax<keepdims = 0>(t) on = Cast<to = 9>(m)"),
+    "host loop": LOOP.format("p = NonZero(t) m = Size(p) on = Cast<to = 9>(m)"),
     "one kernel": """g (float[2] x, int64 n) => (float[2] y)
         <int64 zero = {0}, int64 one = {1}, int64[1] rows = {0}, int64[1] columns = {1}> {
         all = Range(zero, n, one)

@@ -36,6 +36,8 @@ def loop(next_state, go_on="Identity(go)", more=""):
     }}"""
 
 
+UNTIL_LARGE = {"go_on": "Less(total, limit)", "more": "total = ReduceSum<keepdims = 0>(t)"}
+
 ONE_PROGRAM = {
     "an If on sizes": f"""g (float[n, 3] x) => (float[?, 3] y) <int64 limit = {{5}}> {{
         total = Size(x) is_large = Greater(total, limit)
@@ -43,6 +45,7 @@ ONE_PROGRAM = {
     "a small If on data": f"""g (float[n, 3] x) => (float[?, 3] y) {LIMIT} {{
         {ON_DATA} y = {branches("Abs(x)", "Neg(x)")} }}""",
     "a counted Loop": loop("Sin(s)"),
+    "a Loop that ends on data": loop("Sin(s)", **UNTIL_LARGE),
     "a Scan": """g (float[n, 3] x) => (float[3] y) <float[3] zeros = {0, 0, 0}> {
         y = Scan(zeros, x) <num_scan_inputs = 1,
             body = b (float[3] s, float[3] row) => (float[3] t) { t = Add(s, row) }> }""",
@@ -78,16 +81,12 @@ def test_what_follows_an_if_on_data_shares_the_branch_s_program(gpu):
     assert extra_waits(text, X, gpu) == 1
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        loop("Concat<axis = 0>(s, x)"),
-        loop("Sin(s)", "Less(total, limit)", "total = ReduceSum<keepdims = 0>(t)"),
-    ],
-    ids=["a growing state", "a condition on data"],
-)
-def test_any_other_loop_waits_in_each_iteration(text, gpu):
-    assert extra_waits(text, X, gpu) == 4
+def test_the_host_does_not_wait_for_the_iterations_of_a_growing_state(gpu):
+    assert extra_waits(loop("Concat<axis = 0>(s, x)"), X, gpu) == 0
+
+
+def test_a_growing_state_and_a_condition_on_data_wait_in_each_iteration(gpu):
+    assert extra_waits(loop("Concat<axis = 0>(s, x)", **UNTIL_LARGE), X, gpu) == 4
 
 
 @pytest.mark.parametrize("boxes", [10, 300])

@@ -44,6 +44,7 @@ struct Driver {
   HOTLOOP_IMPORT(cuStreamCreate);
   HOTLOOP_IMPORT(cuStreamDestroy);
   HOTLOOP_IMPORT(cuStreamSynchronize);
+  HOTLOOP_IMPORT(cuStreamQuery);
   HOTLOOP_IMPORT(cuStreamBeginCapture);
   HOTLOOP_IMPORT(cuStreamEndCapture);
   HOTLOOP_IMPORT(cuThreadExchangeStreamCaptureMode);
@@ -68,6 +69,8 @@ struct Driver {
   HOTLOOP_IMPORT(cuGraphAddKernelNode);
   HOTLOOP_IMPORT(cuGraphKernelNodeSetAttribute);
   HOTLOOP_IMPORT(cuGraphAddChildGraphNode);
+  HOTLOOP_IMPORT(cuGraphConditionalHandleCreate);
+  HOTLOOP_IMPORT(cuGraphAddNode);
   HOTLOOP_IMPORT(cuGraphAddDependencies);
   HOTLOOP_IMPORT(cuGraphInstantiate);
   HOTLOOP_IMPORT(cuGraphExecKernelNodeSetParams);

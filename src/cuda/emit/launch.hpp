@@ -55,7 +55,8 @@ struct Launch {
   std::shared_ptr<const Source> source;
   std::array<uint32_t, 3> grid{1, 1, 1};
   uint32_t threads = 1;
-  uint32_t cluster = 1;  ///< Blocks along x.
+  uint32_t cluster = 1;         ///< Blocks along x.
+  bool is_cooperative = false;  ///< All its blocks must run at once.
   size_t shared_bytes = 0;
   std::vector<std::byte> arguments;
   std::vector<TensorMap> tensor_maps;
@@ -84,6 +85,10 @@ inline constexpr size_t kFirstLastingVariant = 100;
 class StepKernels {
  public:
   virtual ~StepKernels() = default;
+
+  /// A loop's own kernel may decline some sizes. It then has no launches, and the body is repeated.
+  virtual bool takes(Symbols /*symbols*/) const { return true; }
+  virtual bool takes_all_sizes() const { return true; }
 
   /// How many ways there are to run the step at these sizes. Variant 0 is the best guess. A
   /// library may have none.

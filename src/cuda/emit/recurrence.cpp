@@ -2,18 +2,17 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "cuda/emit/cell_writer.hpp"
 #include "cuda/emit/emitters.hpp"
-#include "cuda/emit/vector_emitter.hpp"
 #include "ir/shape.hpp"
-#include "program/cell.hpp"
 
 namespace hotloop::cuda {
 namespace {
 
-using Kind = Instruction::Kind;
-
-constexpr int kParts = 8;
-constexpr int kMostBlocks = 8;
+constexpr int kClusterParts = 8;
+constexpr int kMostBlocks = 8;  ///< Of a cluster.
+constexpr int kCooperativeThreads = 256;
+constexpr int kMostCooperativeRows = 16;
 
 /// What a thread needs beside its weights and sums.
 constexpr int kOtherRegisters = 32;
@@ -22,148 +21,122 @@ constexpr int kOtherRegisters = 32;
 constexpr int64_t kComfortableWeights = 16 << 10;
 
 struct Form {
-  int blocks;  ///< Of a cluster.
-  int rows;    ///< That a cluster works on.
+  int blocks;  ///< That share the weights between them.
+  int rows;    ///< That those work on.
+  int parts = kClusterParts;
+  bool is_cooperative = false;
   auto operator<=>(const Form&) const = default;
 };
 
-class CellWriter {
- public:
-  CellWriter(const Cell& cell, const Program& program) : code(program), cell_(cell) {
-    for (size_t position = 0; position < cell.kernel.instructions.size(); ++position) {
-      const Instruction& load = cell.kernel.instructions[position];
-      if (load.kind == Kind::Load && load.operands.empty() &&
-          std::ranges::count(cell.states, position, &Cell::State::load) == 0) {
-        inputs_.push_back(position);
-      }
-    }
-    for (const Cell::State& state : cell.states) states_.push_back(state.load);
-  }
-
-  void write() {
-    code.line(fmt::format("Index rows() const {{ return {}; }}", code.index(cell_.rows())));
-    code.line(fmt::format("Index trips() const {{ return {}; }}", code.index(cell_.trips())));
-    write_loads("State", "initial", states_);
-    write_loads("Inputs", "load", inputs_);
-    code.line(fmt::format("static float fed(const State& state) {{ return state.at{}; }}",
-                          states_[cell_.fed]));
-    write_weights();
-    write_step();
-    VectorEmitter last = open("void keep", ", const State& state");
-    for (const Cell::State& state : cell_.states) {
-      last.set(state.next.value, {fmt::format("state.at{}", state.load)});
-      last.store(state.next);
-    }
-    code.close();
-  }
-
-  Code code;
-
- private:
-  VectorEmitter open(std::string_view method, std::string_view more_parameters) {
-    code.open(fmt::format("{}(Index i0, Index i1, Index i2{}) const", method, more_parameters));
-    return {code, cell_.kernel, ir::axes_of(cell_.kernel.outer), 1};
-  }
-
-  void write_loads(std::string_view type, std::string_view method,
-                   const std::vector<size_t>& loads) {
-    code.open(fmt::format("struct {}", type));
-    for (const size_t load : loads) {
-      code.line(fmt::format("{} at{};", type_name(cell_.kernel.instructions[load].dtype), load));
-    }
-    code.close(";");
-    VectorEmitter emitter = open(fmt::format("{} {}", type, method), "");
-    std::string values;
-    for (const size_t load : loads) values += emitter.value(load)[0] + ", ";
-    code.line(fmt::format("return {{{}}};", values));
-    code.close();
-  }
-
-  void write_weights() {
-    code.open("const float* weights(int gate, Index i1) const");
-    for (size_t gate = 0; gate < cell_.gates.size(); ++gate) {
-      const View& view = cell_.gates[gate].weights;
-      const std::string offset =
-          code.index(view.offset + ir::Dim::axis(1, cell_.units()) * view.strides[0]);
-      const std::string condition =
-          gate + 1 < cell_.gates.size() ? fmt::format("if (gate == {}) ", gate) : "";
-      code.line(fmt::format("{}return {} + {};", condition,
-                            code.pointer(view.buffer, DType::Float32), offset));
-    }
-    code.close();
-  }
-
-  void write_step() {
-    VectorEmitter emitter =
-        open("void step",
-             ", const Inputs& inputs, const float (&sums)[kGates], bool writes, State& state");
-    code.line("const State before = state;");
-    for (const size_t load : inputs_) emitter.set(load, {fmt::format("inputs.at{}", load)});
-    for (const size_t load : states_) emitter.set(load, {fmt::format("before.at{}", load)});
-    for (size_t gate = 0; gate < cell_.gates.size(); ++gate) {
-      emitter.set(cell_.gates[gate].product, {fmt::format("sums[{}]", gate)});
-    }
-    for (const Cell::State& state : cell_.states) {
-      code.line(fmt::format("state.at{} = {};", state.load, emitter.value(state.next.value)[0]));
-    }
-    code.line("if (!writes) return;");
-    for (const Store& store : cell_.kernel.stores) emitter.store(store);
-    code.close();
-  }
-
-  const Cell& cell_;
-  std::vector<size_t> inputs_;
-  std::vector<size_t> states_;
-};
+/// Clears the board on which the blocks of a cooperative launch post their states.
+Kernel clearing_board(const Cell& cell) {
+  const ir::Dim words = 2 * (cell.rows() + kMostCooperativeRows) * ceil_div(cell.units(), 32) * 32;
+  Kernel kernel{.outer = {words}};
+  kernel.instructions = {{.kind = Instruction::Kind::Literal, .dtype = DType::UInt32}};
+  kernel.stores = {{kWorkspace, ir::Dim::axis(0, words), 0}};
+  return kernel;
+}
 
 class Recurrence final : public StepKernels {
  public:
-  Recurrence(Cell cell, const EmitContext& context) : cell_(std::move(cell)), context_(context) {}
+  Recurrence(Cell cell, const EmitContext& context)
+      : cell_(std::move(cell)), context_(context), clearing_(clearing_board(cell_)) {
+    if (!takes_all_sizes()) clear_board_ = emit_pointwise(clearing_, context);
+  }
 
   const Cell& cell() const { return cell_; }
-  bool is_possible() const { return fits({context_.device.clusters ? kMostBlocks : 1, 1}); }
+  bool is_possible() const { return takes_all_sizes() || cooperative_form(1); }
 
+  bool takes_all_sizes() const override {
+    return fits({context_.device.clusters ? kMostBlocks : 1, 1});
+  }
+  bool takes(Symbols symbols) const override { return takes_all_sizes() || variants(symbols) > 0; }
   size_t variants(Symbols symbols) const override { return candidates(symbols).size(); }
+
+  size_t workspace_bytes(Symbols symbols, size_t /*variant*/) const override {
+    return clear_board_ && takes(symbols) ? 4 * ir::count_at(clearing_.outer, {symbols}) : 0;
+  }
 
   std::vector<Launch> launches(Symbols symbols, size_t variant,
                                const Addresses& addresses) const override {
     const int64_t rows = cell_.rows().evaluate({symbols});
-    if (rows == 0 || cell_.trips().evaluate({symbols}) <= 0) return {};
+    if (rows == 0 || cell_.trips().evaluate({symbols}) <= 0 || !takes(symbols)) return {};
     const Form form = candidates(symbols).at(variant);
     Launch launch = forms_.get(form, [&] { return generate(form); }).launch(symbols, addresses);
     launch.grid[0] = ceil_div(rows, form.rows) * form.blocks;
-    launch.cluster = form.blocks;
+    launch.cluster = form.is_cooperative ? 1 : form.blocks;
+    launch.is_cooperative = form.is_cooperative;
     launch.threads = threads(form);
-    launch.shared_bytes = 2 * sizeof(float) * form.rows * (cell_.units() + 64) + 16;
-    return {std::move(launch)};
+    launch.shared_bytes = shared_bytes(form);
+    std::vector<Launch> all;
+    if (form.is_cooperative) all = clear_board_->launches(symbols, 0, addresses);
+    all.push_back(std::move(launch));
+    return all;
   }
 
  private:
   int gates() const { return static_cast<int>(cell_.gates.size()); }
   int threads(Form form) const {
-    return static_cast<int>(ceil_div(cell_.units(), int64_t{4} * form.blocks) * 4 * kParts);
+    if (form.is_cooperative) return kCooperativeThreads;
+    return static_cast<int>(ceil_div(cell_.units(), int64_t{4} * form.blocks) * 4 * form.parts);
   }
 
-  int registers(Form form) const {
-    return gates() *
-               (static_cast<int>(ceil_div(cell_.units(), int64_t{4} * kParts)) * 4 + form.rows) +
-           kOtherRegisters;
+  /// Of each gate, that a thread holds.
+  int weights(Form form) const {
+    return static_cast<int>(ceil_div(cell_.units(), int64_t{4} * form.parts)) * 4;
+  }
+
+  int registers(Form form) const { return gates() * (weights(form) + form.rows) + kOtherRegisters; }
+
+  size_t shared_bytes(Form form) const {
+    return 2 * sizeof(float) * form.rows * (cell_.units() + int64_t{8} * form.parts) + 16;
   }
 
   bool fits(Form form) const {
     return threads(form) <= 1024 && registers(form) <= 240 &&
-           ceil_div(threads(form), 128) * 128 * registers(form) <= 65536;
+           ceil_div(threads(form), 128) * 128 * registers(form) <= 65536 &&
+           shared_bytes(form) <= context_.device.shared_bytes;
+  }
+
+  /// The one whose threads multiply least. Each block needs a multiprocessor, and copies of the
+  /// weights may take only half of those, so that two directions run side by side. With more rows
+  /// than that allows, the tensor cores win back what a launch for each iteration costs.
+  std::optional<Form> cooperative_form(int64_t rows) const {
+    std::optional<Form> best;
+    const auto cost = [&](Form form) {
+      const bool crowds = 2 * form.blocks > context_.device.multiprocessors;
+      return std::pair(crowds, weights(form) * form.rows);
+    };
+    for (int parts = kClusterParts; parts <= 32; parts *= 2) {
+      const auto blocks = static_cast<int>(ceil_div(cell_.units(), kCooperativeThreads / parts));
+      for (int together = 1; together <= std::min(parts, kMostCooperativeRows); together *= 2) {
+        const Form form{blocks, together, parts, true};
+        const int64_t copies = ceil_div(rows, together);
+        if (fits(form) &&
+            (copies > 1 ? 2 * copies : 1) * blocks <= context_.device.multiprocessors &&
+            (!best || cost(form) < cost(*best))) {
+          best = form;
+        }
+      }
+    }
+    return best;
   }
 
   std::vector<Form> candidates(Symbols symbols) const {
+    const int64_t rows = cell_.rows().evaluate({symbols});
+    if (takes_all_sizes()) return cluster_forms(rows);
+    const std::optional<Form> form = cooperative_form(rows);
+    return form ? std::vector{*form} : std::vector<Form>();
+  }
+
+  std::vector<Form> cluster_forms(int64_t rows) const {
     const int most_blocks = context_.device.clusters ? kMostBlocks : 1;
-    const int64_t weights = gates() * cell_.units() * cell_.units();
+    const int64_t all_weights = gates() * cell_.units() * cell_.units();
     Form best{1, 1};
     while (best.blocks < most_blocks &&
-           (!fits(best) || weights > kComfortableWeights * best.blocks))
+           (!fits(best) || all_weights > kComfortableWeights * best.blocks))
       best.blocks *= 2;
-    const int64_t rows = cell_.rows().evaluate({symbols});
-    while (best.rows < kParts &&
+    while (best.rows < kClusterParts &&
            ceil_div(rows, best.rows) * best.blocks > context_.device.multiprocessors &&
            fits({best.blocks, best.rows * 2})) {
       best.rows *= 2;
@@ -183,16 +156,21 @@ class Recurrence final : public StepKernels {
   }
 
   Generated generate(Form form) const {
-    CellWriter writer(cell_, context_.program);
-    Code& code = writer.code;
+    Code code(context_.program);
     code.open("struct Problem");
     code.line("using Index = ::Index;");
     code.line(fmt::format("static constexpr int kBlocks = {}, kRows = {}, kThreads = {};",
                           form.blocks, form.rows, threads(form)));
     code.line(
         fmt::format("static constexpr int kGates = {}, kUnits = {};", gates(), cell_.units()));
+    code.line(fmt::format("static constexpr int kParts = {};", form.parts));
+    code.line(fmt::format("static constexpr bool kIsCooperative = {};", form.is_cooperative));
     code.line("const Arguments& arguments;");
-    writer.write();
+    if (form.is_cooperative) {
+      code.line(fmt::format("unsigned* board() const {{ return {}; }}",
+                            code.pointer(kWorkspace, DType::UInt32)));
+    }
+    write_cell(code, cell_);
     code.close(";\n");
     const std::string name = fmt::format("recurrence_{}x{}", form.blocks, form.rows);
     const bool pairs = form.rows > 1 && threads(form) <= 256 && registers(form) <= 128;
@@ -204,6 +182,8 @@ class Recurrence final : public StepKernels {
 
   Cell cell_;
   EmitContext context_;
+  Kernel clearing_;
+  std::unique_ptr<StepKernels> clear_board_;  ///< Null if clusters, or single blocks, serve.
   Forms<Form> forms_;
 };
 
@@ -228,7 +208,7 @@ bool is_done_by_recurrence(const Kernel& kernel, const EmitContext& context) {
         std::ranges::count(accesses_of(step).writes, kernel.stores[0].buffer) == 0)
       return false;
     const std::unique_ptr<Recurrence> recurrence = as_recurrence(*loop, context);
-    return recurrence &&
+    return recurrence && recurrence->takes_all_sizes() &&
            std::ranges::count(recurrence->cell().states, &kernel, &Cell::State::fill) != 0;
   });
 }

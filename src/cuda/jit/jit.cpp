@@ -32,6 +32,15 @@ size_t as_on_smaller_card(size_t shared_bytes, const Capabilities& device) {
                   (device.own_shared_bytes + kReserved) / (blocks + 1) - kReserved + 16);
 }
 
+void list_unloaded(std::span<Task> tasks, std::vector<Launch*>& list) {
+  for (Task& task : tasks) {
+    for (Launch& launch : task.launches) {
+      if (!launch.library_call && !launch.function) list.push_back(&launch);
+    }
+    list_unloaded(task.body, list);
+  }
+}
+
 }  // namespace
 
 Jit::Jit(const Device& device, const Capabilities& capabilities, Counters& counters,
@@ -135,11 +144,7 @@ void Jit::load(std::span<Task> tasks) {
     std::erase_if(functions_, [](const auto& entry) { return entry.second.use_count() == 1; });
   }
   std::vector<Launch*> waiting;
-  for (Task& task : tasks) {
-    for (Launch& launch : task.launches) {
-      if (!launch.library_call && !launch.function) waiting.push_back(&launch);
-    }
-  }
+  list_unloaded(tasks, waiting);
   build_missing({waiting.begin(), waiting.end()});
   for (Launch* launch : waiting) {
     attach(*launch, functions_.at(launch->source->digest));

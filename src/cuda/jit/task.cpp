@@ -18,9 +18,15 @@ void enqueue(const Launch& launch, CUstream stream) {
     launch.library_call(stream);
     return;
   }
-  CUlaunchAttribute cluster{};
-  cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-  cluster.value.clusterDim = {launch.cluster, 1, 1};
+  CUlaunchAttribute together{};
+  if (launch.is_cooperative) {
+    together.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    together.value.cooperative = 1;
+  } else {
+    together.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    together.value.clusterDim = {launch.cluster, 1, 1};
+  }
+  const bool needs_it = launch.is_cooperative || launch.cluster > 1;
   const CUlaunchConfig config{.gridDimX = launch.grid[0],
                               .gridDimY = launch.grid[1],
                               .gridDimZ = launch.grid[2],
@@ -29,8 +35,8 @@ void enqueue(const Launch& launch, CUstream stream) {
                               .blockDimZ = 1,
                               .sharedMemBytes = static_cast<unsigned>(launch.shared_bytes),
                               .hStream = stream,
-                              .attrs = launch.cluster > 1 ? &cluster : nullptr,
-                              .numAttrs = launch.cluster > 1 ? 1U : 0U};
+                              .attrs = needs_it ? &together : nullptr,
+                              .numAttrs = needs_it ? 1U : 0U};
   void* arguments = const_cast<std::byte*>(launch.arguments.data());
   driver().cuLaunchKernelEx(&config, launch.function->handle, &arguments, nullptr);
 }

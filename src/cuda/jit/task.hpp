@@ -38,6 +38,10 @@ struct Access {
 struct Task {
   std::vector<Launch> launches;
   std::vector<Access> accesses;
+
+  /// An open loop's. Its last task is a launch of loop_again.cuh, and it has no launches of its
+  /// own.
+  std::vector<Task> body = {};
 };
 
 /// A launch of one of the runtime's own kernels, which `name`.cuh defines.

@@ -48,6 +48,28 @@ inline void await_inputs() {
 #endif
 }
 
+extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(unsigned long long handle,
+                                                                      unsigned value);
+
+/// Decides whether the graph's conditional node with this handle runs its body.
+inline void set_condition(unsigned long long handle, bool runs) {
+  cudaGraphSetConditional(handle, runs);
+}
+
+/// For words that pass between running blocks. They go straight to L2, in no order among others.
+inline void post(unsigned* global, unsigned word) {
+  asm volatile("st.volatile.global.u32 [%0], %1;" ::"l"(global), "r"(word) : "memory");
+}
+inline void peek(unsigned (&words)[4], const unsigned* global) {
+  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(global)
+               : "memory");
+}
+
+/// Comes between two looks at a word that has not been posted yet.
+inline void expect_change(const unsigned* /*global*/, unsigned /*stale*/) {}
+
 /// Starts copying 16 aligned bytes to shared memory, of which all past `valid_bytes` become zero.
 /// Those are not read, and need not exist.
 inline void copy_async(void* shared, const void* global, int valid_bytes) {

@@ -1,6 +1,7 @@
-// A whole recurrence as one kernel. The weights stay in registers, spread over the blocks of a
-// cluster; eight lanes share a unit, each with an eighth of the depth of all its gates. After each
-// iteration the blocks send each other their units of the state.
+// A whole recurrence as one kernel. The weights stay in registers, spread over several blocks.
+// `kParts` lanes share a unit, each with a part of the depth of all its gates, and neighbouring
+// lanes have the same part of different units. After each iteration the blocks give each other
+// their units of the state: within a cluster, or else through L2, in a cooperative launch.
 #pragma once
 
 #include "prelude.cuh"
@@ -8,13 +9,11 @@
 #include "hopper.cuh"
 #endif
 
-inline constexpr int kParts = 8;
-
-/// Adds the parts up across their lanes. On the way each lane drops the rows that are not its own,
-/// so that its row ends up first.
-template <int kMask, int kLive, int kRows, int kGates>
+/// Adds the parts up across their lanes, which differ by masks from `kMask` down to `kLeastMask`.
+/// On the way each lane drops the rows that are not its own, so that its row ends up first.
+template <int kMask, int kLeastMask, int kLive, int kRows, int kGates>
 inline void add_parts(float (&sums)[kRows][kGates]) {
-  if constexpr (kMask > 0) {
+  if constexpr (kMask >= kLeastMask) {
     constexpr int kHalf = kLive / 2;
     const bool upper = (threadIdx.x & kMask) != 0;
 #pragma unroll
@@ -26,7 +25,7 @@ inline void add_parts(float (&sums)[kRows][kGates]) {
         sums[row][gate] = (upper ? high : low) + exchange(upper ? low : high, kMask);
       }
     }
-    add_parts<kMask / 2, greater(kHalf, 1)>(sums);
+    add_parts<kMask / 2, kLeastMask, greater(kHalf, 1)>(sums);
   }
 }
 
@@ -35,23 +34,26 @@ template <class Problem, int kDepth>
 struct SharedState {
   static constexpr int kBlocks = Problem::kBlocks;
   static constexpr int kRows = Problem::kRows;
+  static constexpr int kThreads = Problem::kThreads;
+  static constexpr int kUnits = kBlocks * kThreads / Problem::kParts;  ///< With those to spare.
+  static constexpr int kCopies = Problem::kParts / kRows;  ///< The lanes that have each value.
+  static constexpr bool kIsCluster = kBlocks > 1 && !Problem::kIsCooperative;
 
   alignas(16) float halves[2][kRows][kDepth];
 #ifdef HAS_CLUSTERS
-  static constexpr int kBytes = kRows * kBlocks * Problem::kThreads / kParts * 4;
   Barrier arrived[2];
 #endif
 
   void start() {
-    for (int at = threadIdx.x; at < 2 * kRows * kDepth; at += Problem::kThreads) {
+    for (int at = threadIdx.x; at < 2 * kRows * kDepth; at += kThreads) {
       halves[at / (kRows * kDepth)][at / kDepth % kRows][at % kDepth] = 0;
     }
 #ifdef HAS_CLUSTERS
-    if constexpr (kBlocks > 1) {
+    if constexpr (kIsCluster) {
       if (threadIdx.x == 0) {
         for (Barrier& barrier : arrived) {
           initialize(&barrier, 1);
-          arrive_expecting(&barrier, kBytes);
+          arrive_expecting(&barrier, kRows * kUnits * 4);
         }
         publish_barriers();
       }
@@ -62,30 +64,67 @@ struct SharedState {
     sync_block();
   }
 
-  /// Every thread of the cluster gives its unit's value, and waits for all the others'.
-  void share(int iteration, int row, int unit, float value) {
+  /// Every thread of these rows' blocks gives its unit's value, and waits for all the others'.
+  void share(const Problem& problem, int iteration, int part, int unit, float value) {
     const int half = iteration % 2;
+    const int row = part / kCopies;
 #ifdef HAS_CLUSTERS
-    if constexpr (kBlocks > 1) {
-      constexpr int kCopies = kParts / kRows;
-      const int lane = static_cast<int>(threadIdx.x % 32);
-      float units[4];
+    if constexpr (kIsCluster) {
+      static_assert(Problem::kParts == 8, "a warp has four units");
+      Pack<float, 4> units;
 #pragma unroll
       for (int at = 0; at < 4; ++at) {
-        units[at] = scalar::bitcast<float>(
-            shuffle(scalar::bitcast<unsigned>(value), at * kParts + lane % kParts));
+        units.lane[at] =
+            scalar::bitcast<float>(shuffle(scalar::bitcast<unsigned>(value), part * 4 + at));
       }
-      for (int rank = lane % kCopies * 4 + lane / kParts; rank < kBlocks; rank += 4 * kCopies) {
-        send(rank, &halves[half][row][unit / 4 * 4], &arrived[half],
-             Pack<float, 4>{{units[0], units[1], units[2], units[3]}});
+      for (int rank = own_lane() % (4 * kCopies); rank < kBlocks; rank += 4 * kCopies) {
+        send(rank, &halves[half][row][unit / 4 * 4], &arrived[half], units);
       }
       await(&arrived[half], iteration / 2 % 2);
-      if (threadIdx.x == 0) arrive_expecting(&arrived[half], kBytes);
+      if (threadIdx.x == 0) arrive_expecting(&arrived[half], kRows * kUnits * 4);
       return;
     }
 #endif
-    if (threadIdx.x % (kParts / kRows) == 0) halves[half][row][unit] = value;
+    if constexpr (Problem::kIsCooperative) {
+      // A word's lowest bit says which turn of its half it is from, so it needs no flag or fence.
+      // The board starts as zeros.
+      const unsigned turn = 1 - iteration / 2 % 2;
+      unsigned* board = problem.board() + (blockIdx.x / kBlocks * 2 + half) * kRows * kUnits;
+      if (part % kCopies == 0)
+        post(board + row * kUnits + unit, (scalar::bitcast<unsigned>(value) & ~1U) | turn);
+      collect(board, turn, halves[half]);
+    } else if (part % kCopies == 0) {
+      halves[half][row][unit] = value;
+    }
     sync_block();
+  }
+
+  static void collect(const unsigned* board, unsigned turn, float (&state)[kRows][kDepth]) {
+    constexpr int kLooks = (kRows * kUnits + 4 * kThreads - 1) / (4 * kThreads);
+    const auto place = [](int look) { return (look * kThreads + int(threadIdx.x)) * 4; };
+    unsigned words[kLooks][4];
+    for (bool is_whole = false; !is_whole;) {
+#pragma unroll
+      for (int look = 0; look < kLooks; ++look) {
+        if (place(look) < kRows * kUnits) peek(words[look], board + place(look));
+      }
+      is_whole = true;
+#pragma unroll
+      for (int at = 0; at < 4 * kLooks; ++at) {
+        if (place(at / 4) >= kRows * kUnits || words[at / 4][at % 4] % 2 == turn) continue;
+        is_whole = false;
+        expect_change(board + place(at / 4) + at % 4, words[at / 4][at % 4]);
+      }
+    }
+#pragma unroll
+    for (int look = 0; look < kLooks; ++look) {
+      if (place(look) >= kRows * kUnits) continue;
+      Pack<float, 4> values;
+#pragma unroll
+      for (int at = 0; at < 4; ++at)
+        values.lane[at] = scalar::bitcast<float>(words[look][at] & ~1U);
+      store_pack(&state[place(look) / kUnits][place(look) % kUnits], values);
+    }
   }
 };
 
@@ -95,15 +134,17 @@ inline void run_recurrence(const Problem& problem) {
   constexpr int kRows = Problem::kRows;
   constexpr int kGates = Problem::kGates;
   constexpr int kUnits = Problem::kUnits;
+  constexpr int kParts = Problem::kParts;
+  constexpr int kWarpUnits = 32 / kParts;
   constexpr int kOwnUnits = Problem::kThreads / kParts;
   constexpr int kPacks = (kUnits + 4 * kParts - 1) / (4 * kParts);
   auto& shared = *reinterpret_cast<
       SharedState<Problem, greater(4 * kParts * kPacks, kOwnUnits * Problem::kBlocks)>*>(
       shared_memory());
 
-  const int part = static_cast<int>(threadIdx.x % kParts);
-  const int own_unit =
-      static_cast<int>(blockIdx.x % Problem::kBlocks * kOwnUnits + threadIdx.x / kParts);
+  const int part = own_lane() / kWarpUnits;
+  const int own_unit = static_cast<int>(blockIdx.x % Problem::kBlocks * kOwnUnits +
+                                        threadIdx.x / 32 * kWarpUnits + threadIdx.x % kWarpUnits);
   const int own_row = part / (kParts / kRows);
   const Index first_row = static_cast<Index>(blockIdx.x / Problem::kBlocks) * kRows;
   const Index row = lesser<Index>(first_row + own_row, problem.rows() - 1);
@@ -128,7 +169,7 @@ inline void run_recurrence(const Problem& problem) {
   typename Problem::State state = problem.initial(row, unit, 0);
   typename Problem::Inputs inputs = problem.load(row, unit, 0);
   for (Index iteration = 0; iteration < problem.trips(); ++iteration) {
-    shared.share(static_cast<int>(iteration % 4), own_row, own_unit,
+    shared.share(problem, static_cast<int>(iteration % 4), part, own_unit,
                  own_unit < kUnits ? problem.fed(state) : 0);
     const auto next = problem.load(row, unit, lesser<Index>(iteration + 1, problem.trips() - 1));
     float sums[kRows][kGates] = {};
@@ -145,7 +186,7 @@ inline void run_recurrence(const Problem& problem) {
         }
       }
     }
-    add_parts<kParts / 2, kRows>(sums);
+    add_parts<16, kWarpUnits, kRows>(sums);
     problem.step(row, unit, iteration, inputs, sums[0], writes, state);
     inputs = next;
   }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/fail.hpp"
+#include "base/interrupt.hpp"
 #include "base/trace.hpp"
 #include "cuda/debug/guards.hpp"
 
@@ -59,12 +60,7 @@ Binding::Binding(const CompiledProgram& program, const Call& call, Choices choic
   std::vector<Task> tasks = ports_->first_tasks();
   std::vector<Task> last = ports_->last_tasks();
   copied_ = places_copied(tasks, last);
-  positions_.resize(program.steps().size());
-  program.for_each_run(call.symbols, [&](size_t step, Symbols symbols) {
-    positions_[step] = tasks.size();
-    tasks.push_back(program.task(step, symbols, choices_.steps[step], layout_));
-    kernels_ += std::ssize(tasks.back().launches);
-  });
+  std::ranges::move(own_tasks(call.symbols, tasks.size()), std::back_inserter(tasks));
   std::ranges::move(last, std::back_inserter(tasks));
   runtime_.jit.load(tasks);
   if (!runtime_.switches.sync) {
@@ -74,6 +70,35 @@ Binding::Binding(const CompiledProgram& program, const Call& call, Choices choic
     borrowed_ = BorrowedPorts(program, call, choices_, layout_);
     symbols_.assign(call.symbols.begin(), call.symbols.end());
   }
+}
+
+std::vector<Task> Binding::own_tasks(Symbols symbols, size_t first_position) {
+  std::vector<Task> tasks;
+  std::vector<size_t> steps;  // Of the tasks.
+  const auto add = [&](size_t step, Symbols current) {
+    positions_[step] = first_position + tasks.size();
+    steps.push_back(step);
+    tasks.push_back(program_.task(step, current, choices_.steps[step], layout_));
+    kernels_ += std::ssize(tasks.back().launches);
+  };
+  const auto enclose = [&](size_t step, const LoopStep& loop) {
+    // No loop encloses an open one, so the steps after it that have run are its body.
+    const auto outside = std::ranges::count_if(steps, [&](size_t other) { return other < step; });
+    std::vector<Task> body(std::move_iterator(tasks.begin() + outside),
+                           std::move_iterator(tasks.end()));
+    tasks.resize(outside);
+    steps.resize(outside);
+    tasks.push_back(open_loop(std::move(body), condition_of(loop), layout_.fault));
+    steps.push_back(step);
+    return false;
+  };
+  positions_.resize(program_.steps().size());
+  program_.for_each_run(symbols, add, enclose);
+  return tasks;
+}
+
+uint64_t Binding::condition_of(const LoopStep& loop) const {
+  return layout_.addresses[loop.condition.value()] + LoopStep::kNextHalf;
 }
 
 // A caller's memory overlaps nothing else that is written, so the graph's edges still hold.
@@ -146,12 +171,25 @@ void Binding::launch_plainly(std::vector<Task> tasks, const Step* step, Symbols 
   }
 }
 
+/// With no graph, the host decides whether an open loop runs again.
+bool Binding::goes_on(const LoopStep& loop) {
+  allow_interrupt();
+  bool condition = false;
+  driver().cuMemcpyDtoHAsync(&condition, condition_of(loop), 1, context_.stream());
+  context_.wait();
+  context_.raise_fault();
+  return condition;
+}
+
 void Binding::launch_plainly(Symbols symbols) {
   launch_plainly(ports_->first_tasks(), nullptr, symbols);
-  program_.for_each_run(symbols, [&](size_t step, Symbols current) {
-    launch_plainly({program_.task(step, current, choices_.steps[step], layout_)},
-                   program_.steps()[step].step, current);
-  });
+  program_.for_each_run(
+      symbols,
+      [&](size_t step, Symbols current) {
+        launch_plainly({program_.task(step, current, choices_.steps[step], layout_)},
+                       program_.steps()[step].step, current);
+      },
+      [&](size_t /*step*/, const LoopStep& loop) { return goes_on(loop); });
   launch_plainly(ports_->last_tasks(), nullptr, symbols);
 }
 
@@ -182,6 +220,21 @@ void Binding::check_all_guards() const {
   }
 }
 
+void Binding::wait() { program_.has_open_loop() ? context_.wait_interruptibly() : context_.wait(); }
+
+bool Binding::can_start() const {
+  return graph_ && !program_.has_open_loop() && !runtime_.switches.guard && !trace::wants_kernels();
+}
+
+void Binding::start(const Call& call, std::span<const Tensor> results) {
+  const trace::Span span(trace::Phase::Launch);
+  CopyTeam::Job copies(runtime_.copiers);
+  borrow_ports(call, results);
+  ports_->send(call.inputs, copies);
+  compute(call.symbols);
+  ports_->start_fetching(results);
+}
+
 void Binding::run(const Call& call, std::span<const Tensor> results) {
   using trace::Phase;
   trace::Span span(Phase::CopyIn, call.timing);
@@ -198,12 +251,12 @@ void Binding::run(const Call& call, std::span<const Tensor> results) {
     compute(call.symbols);
     const bool fetches_apart = phases_apart && ports_->transfers_outputs();
     if (fetches_apart) {
-      context_.wait();
+      wait();
       span.next(Phase::CopyOut);
     }
     ports_->start_fetching(results);
     if (!phases_apart) span.next(Phase::Wait);
-    context_.wait();
+    wait();
     if (!fetches_apart) span.next(Phase::CopyOut);
     ports_->finish_fetching(results);
     if (runtime_.switches.guard) check_all_guards();
@@ -211,11 +264,7 @@ void Binding::run(const Call& call, std::span<const Tensor> results) {
     context_.drain();  // Copies may still be using the inputs and the results.
     throw;
   }
-  if (context_.take_fault()) {
-    throw InputError(
-        "an index is out of range for the axis that it selects from; check the inputs that feed "
-        "Gather, Scatter and their kin");
-  }
+  context_.raise_fault();
 }
 
 }  // namespace hotloop::cuda

@@ -26,7 +26,15 @@ class Binding {
   std::vector<Tensor> new_results() const { return ports_->new_results(); }
   void run(const Call& call, std::span<const Tensor> results);
 
+  /// As `run` for a call that `defers`, but with no wait. Open loops and some switches need one.
+  void start(const Call& call, std::span<const Tensor> results);
+  bool can_start() const;
+
  private:
+  std::vector<Task> own_tasks(Symbols symbols, size_t first_position);
+  uint64_t condition_of(const LoopStep& loop) const;
+  bool goes_on(const LoopStep& loop);
+  void wait();
   void borrow_ports(const Call& call, std::span<const Tensor> results);
   void check_all_guards() const;
   void compute(Symbols symbols);

@@ -91,42 +91,56 @@ void CompiledProgram::add_steps(const std::vector<Step>& steps, bool with_kernel
     if (compiled.own && runtime_.switches.libraries != Switches::Libraries::Never) {
       compiled.library = library_variants(step, emitting, runtime_.libraries);
     }
-    const bool repeated = with_kernels && !compiled.own;
+    const bool repeated = with_kernels && !(compiled.own && compiled.own->takes_all_sizes());
     repeats_steps_ |= repeated;
     steps_.push_back(std::move(compiled));
     step_ends_.emplace_back();
-    if (const auto* loop = std::get_if<LoopStep>(&step.work)) add_steps(loop->body, repeated);
+    if (const auto* loop = std::get_if<LoopStep>(&step.work)) {
+      has_open_loop_ |= loop->condition.has_value();
+      add_steps(loop->body, repeated);
+    }
     step_ends_[index] = steps_.size();
   }
 }
 
 void CompiledProgram::visit_runs(size_t first, size_t end, std::vector<int64_t>& symbols,
-                                 const std::function<void(size_t, Symbols)>& visitor) const {
+                                 const RunVisitor& visitor, const Repeater& repeater) const {
   for (size_t step = first; step < end; step = step_ends_[step]) {
-    if (steps_[step].own) {
+    if (runs_itself(step, symbols)) {
       visitor(step, symbols);
       continue;
     }
     const auto& loop = std::get<LoopStep>(steps_[step].step->work);
     const int64_t trips = loop.trips.evaluate({symbols});
-    for (int64_t trip = 0; trip < trips; ++trip) {
+    const auto repeats = [&] { return loop.condition && repeater && repeater(step, loop); };
+    for (int64_t trip = 0; trip < trips || repeats(); ++trip) {
       symbols.at(loop.iteration) = trip;
-      visit_runs(step + 1, step_ends_[step], symbols, visitor);
+      visit_runs(step + 1, step_ends_[step], symbols, visitor, repeater);
     }
     symbols.at(loop.iteration) = 0;
   }
 }
 
-void CompiledProgram::for_each_run(Symbols symbols,
-                                   const std::function<void(size_t, Symbols)>& visitor) const {
+void CompiledProgram::for_each_run(Symbols symbols, const RunVisitor& visitor,
+                                   const Repeater& repeater) const {
   std::vector<int64_t> changing(symbols.begin(), symbols.end());
-  visit_runs(0, steps_.size(), changing, visitor);
+  visit_runs(0, steps_.size(), changing, visitor, repeater);
+}
+
+std::vector<size_t> CompiledProgram::running_steps(Symbols symbols) const {
+  std::vector<size_t> running;
+  for (size_t step = 0; step < steps_.size();) {
+    const bool runs = runs_itself(step, symbols);
+    if (runs) running.push_back(step);
+    step = runs ? step_ends_[step] : step + 1;
+  }
+  return running;
 }
 
 double CompiledProgram::count_runs(size_t first, size_t end, Symbols symbols) const {
   double runs = 0;
   for (size_t step = first; step < end; step = step_ends_[step]) {
-    if (steps_[step].own) {
+    if (runs_itself(step, symbols)) {
       ++runs;
       continue;
     }

@@ -33,7 +33,7 @@ struct CompiledStep {
   Accesses accesses;
   bool uses_symbols;
 
-  /// Null for a loop whose body is repeated, and inside a loop that has its own kernel.
+  /// Null for a loop whose body is always repeated, and inside one whose body never is.
   std::unique_ptr<StepKernels> own;
   std::unique_ptr<StepKernels> library;  ///< Null unless a library may take the step.
 
@@ -71,11 +71,23 @@ class CompiledProgram {
   /// Numbered as all_steps() does.
   const std::vector<CompiledStep>& steps() const { return steps_; }
 
-  /// Visits each run of each step that has kernels, in order, with its iterations' symbols set.
-  void for_each_run(Symbols symbols, const std::function<void(size_t, Symbols)>& visitor) const;
+  using RunVisitor = std::function<void(size_t step, Symbols)>;
 
-  /// Whether some loop has no kernel of its own.
+  /// Is given an open loop after each of its iterations, and says whether to visit another.
+  using Repeater = std::function<bool(size_t step, const LoopStep&)>;
+
+  /// Visits each run of each step that has kernels, in order, with its iterations' symbols set.
+  /// With no `repeater`, an open loop runs once.
+  void for_each_run(Symbols symbols, const RunVisitor& visitor,
+                    const Repeater& repeater = {}) const;
+
+  /// The steps that such a walk can meet, each once.
+  std::vector<size_t> running_steps(Symbols symbols) const;
+
+  /// Whether some loop may have no kernel of its own.
   bool repeats_steps() const { return repeats_steps_; }
+
+  bool has_open_loop() const { return has_open_loop_; }
 
   /// Whether loops repeat so often that the runs are too many to hold, let alone as a graph.
   bool is_too_long(Symbols symbols) const;
@@ -103,9 +115,13 @@ class CompiledProgram {
 
  private:
   void add_steps(const std::vector<Step>& steps, bool with_kernels);
+  /// Whether the step has kernels for these sizes. A loop that has none repeats its body's.
+  bool runs_itself(size_t step, Symbols symbols) const {
+    return steps_[step].own && steps_[step].own->takes(symbols);
+  }
   std::optional<ir::Shape> find_bounded_extents() const;
   void visit_runs(size_t first, size_t end, std::vector<int64_t>& symbols,
-                  const std::function<void(size_t, Symbols)>& visitor) const;
+                  const RunVisitor& visitor, const Repeater& repeater) const;
   double count_runs(size_t first, size_t end, Symbols symbols) const;
 
   Runtime& runtime_;
@@ -116,6 +132,7 @@ class CompiledProgram {
   std::vector<DeviceConstant> constants_;
   std::vector<CompiledStep> steps_;
   bool repeats_steps_ = false;
+  bool has_open_loop_ = false;
 
   std::vector<size_t> step_ends_;  ///< Where each step's successor is, past a loop's body.
   mutable LiveSizes live_sizes_;

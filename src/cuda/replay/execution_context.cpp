@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interrupt.hpp"
 #include "cuda/emit/live_sizes.hpp"
 #include "hotloop/error.hpp"
 
@@ -35,7 +36,13 @@ void ExecutionContext::wait() {
   driver().cuStreamSynchronize(stream());
 }
 
+void ExecutionContext::wait_interruptibly() {
+  while (driver().cuStreamQuery.attempt(stream()) == CUDA_ERROR_NOT_READY) allow_interrupt();
+  wait();
+}
+
 void ExecutionContext::drain() noexcept {
+  fault() = 1;
   driver().cuStreamSynchronize.attempt(stream());
   take_fault();
 }
@@ -89,10 +96,16 @@ std::byte* ExecutionContext::staging(size_t bytes) {
 }
 
 bool ExecutionContext::take_fault() {
-  auto* word = reinterpret_cast<volatile int*>(mapped_.data());
-  const bool faulted = *word != 0;
-  *word = 0;
+  const bool faulted = fault() != 0;
+  fault() = 0;
   return faulted;
+}
+
+void ExecutionContext::raise_fault() {
+  if (!take_fault()) return;
+  throw InputError(
+      "an index is out of range for the axis that it selects from; check the inputs that feed "
+      "Gather, Scatter and their kin");
 }
 
 ContextPool::Lease ContextPool::take() {

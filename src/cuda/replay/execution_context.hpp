@@ -25,7 +25,10 @@ class ExecutionContext {
   CUstream stream() const { return stream_.get(); }
   void wait();
 
-  /// Waits, and forgets any error or bad index. For cleaning up.
+  /// As `wait`, for work with no known end. If it is interrupted, `drain` must follow.
+  void wait_interruptibly();
+
+  /// Ends any open loop, waits, and forgets any error or bad index. For cleaning up.
   void drain() noexcept;
 
   /// Starts copying a tensor to the device by the driver's own means.
@@ -43,15 +46,20 @@ class ExecutionContext {
 
   std::byte* mailbox() const { return mapped_.data() + kBufferAlignment; }
 
-  /// The word that a kernel sets when it meets a bad index.
+  /// The word that a kernel sets when it meets a bad index. Open loops end once it is set.
   uint64_t fault_address() const { return mapped_.address(); }
 
   /// Reads and clears that word.
   bool take_fault();
 
+  /// Clears it too, and raises an InputError if it was set.
+  void raise_fault();
+
   BindingCache& bindings() { return bindings_; }
 
  private:
+  volatile int& fault() const { return *reinterpret_cast<volatile int*>(mapped_.data()); }
+
   Counters& counters_;
   MemoryBudget& budget_;
   OwnedStream stream_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/scoped_value.hpp"
 #include "cuda/replay/scheduler.hpp"
 
 namespace hotloop::cuda {
@@ -34,31 +35,77 @@ struct KernelParameters : CUDA_KERNEL_NODE_PARAMS {
   void* arguments;
 };
 
-class GraphBuilder {
+/// As kernels/loop_again.cuh has them.
+struct LoopArguments {
+  CUgraphConditionalHandle handle;
+  uint64_t condition;
+  uint64_t fault;
+};
+
+}  // namespace
+
+class Graph::Builder {
  public:
-  GraphBuilder(Arrangement arrangement, const Capabilities& device, CUstream stream)
-      : overlap_(arrangement.overlap && device.pdl),
+  Builder(CUgraph graph, Arrangement arrangement, const Capabilities& device, CUstream stream)
+      : graph_(graph),
+        chains_(arrangement.branches ? Scheduler::kMostChains : 1),
+        overlap_(arrangement.overlap && device.pdl),
         carveout_(overlap_ && arrangement.carveout),
         small_launch_(device.resident_threads()),
-        stream_(stream) {
-    driver().cuGraphCreate(graph_.receive(), 0);
+        stream_(stream) {}
+
+  Kernels add_all(std::span<const Task> tasks) {
+    Scheduler scheduler(chains_);
+    std::vector<Node> last_nodes;
+    Kernels all;
+    for (const Task& task : tasks) {
+      std::vector<Kernel>& kernels = all.emplace_back();
+      if (is_idle(task)) continue;
+      std::vector<Node> before;
+      for (const size_t earlier : scheduler.add(task.accesses))
+        before.push_back(last_nodes[earlier]);
+      if (!task.body.empty()) before = {add_open_loop(task.body, before)};
+      for (const Launch& launch : task.launches) {
+        before = {add(launch, before)};
+        kernels.push_back({before[0].handle, launch.function, launch.cluster});
+      }
+      last_nodes.push_back(before[0]);
+    }
+    return all;
+  }
+
+  static bool is_idle(const Task& task) { return task.launches.empty() && task.body.empty(); }
+
+ private:
+  Node add_open_loop(std::vector<Task> body, std::span<const Node> predecessors) {
+    CUgraphNodeParams parameters{.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
+    CUDA_CONDITIONAL_NODE_PARAMS& loop = parameters.conditional;
+    loop = {.type = CU_GRAPH_COND_TYPE_WHILE, .size = 1};
+    driver().cuCtxGetCurrent(&loop.ctx);
+    driver().cuGraphConditionalHandleCreate(&loop.handle, graph_, loop.ctx, 1,
+                                            CU_GRAPH_COND_ASSIGN_DEFAULT);
+    Node node;
+    driver().cuGraphAddNode(&node.handle, graph_, nullptr, nullptr, 0, &parameters);
+    connect(predecessors, node);
+
+    std::memcpy(&body.back().launches[0].arguments[offsetof(LoopArguments, handle)], &loop.handle,
+                sizeof(loop.handle));
+    const ScopedValue inside(graph_, loop.phGraph_out[0]);
+    add_all(body);
+    return node;
   }
 
   Node add(const Launch& launch, std::span<const Node> predecessors) {
     try {
       const Node node = launch.library_call ? Node{add_library_call(launch)}
-                                            : Node{add_kernel(launch), true, is_small(launch)};
+                                            : Node{add_kernel(launch), true,
+                                                   is_small(launch) && !launch.is_cooperative};
       connect(predecessors, node);
       return node;
     } catch (const DeviceError& error) {
       fail<DeviceError>("{}: {}", str(launch), error.what());
     }
   }
-
-  OwnedGraph finish() && { return std::move(graph_); }
-
- private:
-  CUgraph graph() const { return graph_.get(); }
 
   bool is_small(const Launch& launch) const {
     return uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2] * launch.threads <=
@@ -68,12 +115,17 @@ class GraphBuilder {
   CUgraphNode add_kernel(const Launch& launch) {
     const KernelParameters parameters(launch);
     CUgraphNode node = nullptr;
-    driver().cuGraphAddKernelNode(&node, graph(), nullptr, 0, &parameters);
+    driver().cuGraphAddKernelNode(&node, graph_, nullptr, 0, &parameters);
     if (launch.cluster > 1) {
       CUkernelNodeAttrValue value{};
       value.clusterDim = {launch.cluster, 1, 1};
       driver().cuGraphKernelNodeSetAttribute(node, CU_KERNEL_NODE_ATTRIBUTE_CLUSTER_DIMENSION,
                                              &value);
+    }
+    if (launch.is_cooperative) {
+      CUkernelNodeAttrValue value{};
+      value.cooperative = 1;
+      driver().cuGraphKernelNodeSetAttribute(node, CU_KERNEL_NODE_ATTRIBUTE_COOPERATIVE, &value);
     }
     if (carveout_ && is_small(launch)) {
       CUkernelNodeAttrValue value{};
@@ -87,7 +139,7 @@ class GraphBuilder {
   CUgraphNode add_library_call(const Launch& launch) {
     const OwnedGraph recording = record(launch.library_call, stream_);
     CUgraphNode node = nullptr;
-    driver().cuGraphAddChildGraphNode(&node, graph(), nullptr, 0, recording.get());
+    driver().cuGraphAddChildGraphNode(&node, graph_, nullptr, 0, recording.get());
     return node;
   }
 
@@ -98,37 +150,35 @@ class GraphBuilder {
       edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
     }
     for (const Node& predecessor : predecessors) {
-      driver().cuGraphAddDependencies(graph(), &predecessor.handle, &node.handle, &edge, 1);
+      driver().cuGraphAddDependencies(graph_, &predecessor.handle, &node.handle, &edge, 1);
     }
   }
 
+  CUgraph graph_;
+  size_t chains_;
   bool overlap_;
   bool carveout_;
   uint64_t small_launch_;  ///< The threads that the device holds at once.
   CUstream stream_;
-  OwnedGraph graph_;
 };
 
-}  // namespace
+Task open_loop(std::vector<Task> body, uint64_t condition, uint64_t fault) {
+  const LoopArguments arguments{.condition = condition, .fault = fault};
+  body.push_back({{runtime_kernel("loop_again", {1, 1, 1}, 1, arguments)}, {{{condition, 1}}}});
+  Task loop{.body = std::move(body)};
+  for (const Task& task : loop.body) {
+    for (const Access& access : task.accesses)
+      loop.accesses.push_back({access.range, access.writes});
+  }
+  return loop;
+}
 
 Graph::Graph(std::span<const Task> tasks, Arrangement arrangement, const Capabilities& device,
              CUstream stream) {
-  GraphBuilder builder(arrangement, device, stream);
-  Scheduler scheduler(arrangement.branches ? Scheduler::kMostChains : 1);
-  std::vector<Node> last_nodes;
-  for (const Task& task : tasks) {
-    std::vector<Kernel>& kernels = kernels_.emplace_back();
-    if (task.launches.empty()) continue;
-    std::vector<Node> before;
-    for (const size_t earlier : scheduler.add(task.accesses)) before.push_back(last_nodes[earlier]);
-    for (const Launch& launch : task.launches) {
-      before = {builder.add(launch, before)};
-      kernels.push_back({before[0].handle, launch.function, launch.cluster});
-    }
-    last_nodes.push_back(before[0]);
-  }
-  graph_ = std::move(builder).finish();
-  if (!last_nodes.empty()) driver().cuGraphInstantiate(executable_.receive(), graph_.get(), 0);
+  driver().cuGraphCreate(graph_.receive(), 0);
+  kernels_ = Builder(graph_.get(), arrangement, device, stream).add_all(tasks);
+  if (!std::ranges::all_of(tasks, Builder::is_idle))
+    driver().cuGraphInstantiate(executable_.receive(), graph_.get(), 0);
 }
 
 bool Graph::replace(size_t position, const Task& task) {

@@ -10,6 +10,9 @@
 
 namespace hotloop::cuda {
 
+/// The task of an open loop, which repeats `body` until it leaves the Bool at `condition` false.
+Task open_loop(std::vector<Task> body, uint64_t condition, uint64_t fault);
+
 class Graph {
  public:
   /// The tasks must be loaded. Library calls are recorded on `stream`, without being run.
@@ -23,13 +26,17 @@ class Graph {
   bool replace(size_t position, const Task& task);
 
  private:
+  class Builder;
+
   struct Kernel {
     CUgraphNode node;
     std::shared_ptr<const Function> function;  ///< Null for a call of a library.
     uint32_t cluster;
   };
 
-  std::vector<std::vector<Kernel>> kernels_;  ///< Of each task.
+  using Kernels = std::vector<std::vector<Kernel>>;  ///< Of each task.
+
+  Kernels kernels_;
   OwnedGraph graph_;
   OwnedGraphExec executable_;  ///< Null if there is nothing to do.
 };

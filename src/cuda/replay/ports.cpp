@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "cuda/replay/backlog.hpp"
 
 namespace hotloop::cuda {
 namespace {
@@ -74,6 +75,7 @@ Ports::Ports(const CompiledProgram& program, const Call& call, Layout& layout,
     return route.mailbox != nullptr;
   };
 
+  const bool is_deferred = defers(call);
   const std::vector<Port>& outputs = program.program().outputs;
   for (const Port& port : program.program().inputs) {
     Route& route = inputs_.emplace_back(route_of(port, call.inputs[inputs_.size()].memory()));
@@ -82,8 +84,9 @@ Ports::Ports(const CompiledProgram& program, const Call& call, Layout& layout,
     if (is_unused || std::ranges::count(call.lasting_inputs, inputs_.size() - 1) > 0) {
       route.range.bytes = 0;
     }
-    if (!reserve_mailbox(route, port, kMailboxInputBytes) && route.memory == Memory::Host &&
-        runtime_.copiers.has_helpers() && staging_bytes_ + route.range.bytes <= kMostStagingBytes) {
+    if (!is_deferred && !reserve_mailbox(route, port, kMailboxInputBytes) &&
+        route.memory == Memory::Host && runtime_.copiers.has_helpers() &&
+        staging_bytes_ + route.range.bytes <= kMostStagingBytes) {
       route.staging =
           std::exchange(staging_bytes_, staging_bytes_ + align_buffer(route.range.bytes));
     }

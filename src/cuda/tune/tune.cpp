@@ -42,9 +42,9 @@ struct Race {
 std::vector<Race> races_of(const CompiledProgram& program, Symbols symbols) {
   std::vector<Race> races;
   std::map<Digest, size_t> by_signature;
-  for (size_t index = 0; index < program.steps().size(); ++index) {
+  for (const size_t index : program.running_steps(symbols)) {
     const CompiledStep& step = program.steps()[index];
-    if (!step.own || (!step.library && step.own->variants(symbols) < 2)) continue;
+    if (!step.library && step.own->variants(symbols) < 2) continue;
     const auto [entry, is_new] =
         by_signature.try_emplace(signature_of(program, index, symbols), races.size());
     if (is_new) {
@@ -127,10 +127,8 @@ class Tuner {
     }
     std::ranges::stable_sort(waiting, {},
                              [](const Candidate* candidate) { return candidate->choice.variant; });
-    for (size_t step = 0; step < program_.steps().size(); ++step) {
-      if (program_.steps()[step].own)
-        batch.push_back(program_.task(step, symbols_, {}, trial_.layout()));
-    }
+    for (const size_t step : program_.running_steps(symbols_))
+      batch.push_back(program_.task(step, symbols_, {}, trial_.layout()));
     for (auto next = waiting.begin(); next != waiting.end() && seconds() < kCompilingEnds;
          batch.clear()) {
       announce("compiling candidates", next - waiting.begin(), waiting.size());

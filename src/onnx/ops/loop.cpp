@@ -12,7 +12,7 @@
 namespace hotloop::onnx {
 namespace {
 
-/// A back end may lay out every iteration of a counted loop, so the host runs very long ones.
+/// A back end may lay out every iteration of a counted loop, so very long ones are left open.
 constexpr int64_t kMostUnrolledNodes = int64_t{1} << 20;
 
 /// A Loop's own inputs come before its states, and so do its body's.
@@ -45,8 +45,9 @@ class LoopBuilder {
   }
 
   Results build() {
-    const Dim trips = trip_count();
-    return trips.is(0) ? skipped() : results(trips, run(trips));
+    const std::optional<Dim> trips = trip_count();
+    if (!trips) return run_open();
+    return trips->is(0) ? skipped() : results(ir::scalar(*trips), run(*trips));
   }
 
  private:
@@ -101,13 +102,13 @@ class LoopBuilder {
     return initial;
   }
 
-  Value counter_at(const State& state, const Dim& iteration) const {
-    const Value count = cast(ir::scalar(iteration), state.step.dtype());
+  Value counter_at(const State& state, const Value& iteration) const {
+    const Value count = cast(iteration, state.step.dtype());
     return importer_.host_values().simplified(std::get<Value>(state.initial) + count * state.step);
   }
 
-  Items body_inputs(const Dim& iteration, const Values& carried) const {
-    Items inputs = {ir::scalar(iteration), ir::scalar(DType::Bool, 1)};
+  Items body_inputs(const Value& iteration, std::span<const Value> carried) const {
+    Items inputs = {iteration, ir::scalar(DType::Bool, 1)};
     auto next = carried.begin();
     for (const State& state : states_) {
       switch (state.role) {
@@ -137,30 +138,31 @@ class LoopBuilder {
     return part;
   }
 
-  /// The iterations after which the body's condition stops the loop.
-  Dim trips_by_condition() const {
+  /// The iterations after which the body's condition stops the loop, unless data decide.
+  std::optional<Dim> trips_by_condition() const {
     const Dim probe = node_.new_iteration(kMostUnrolledNodes);
     const auto in_loop = importer_.enter_loop(probe);
-    const Items inputs = body_inputs(probe, ir::begin_loop(probe, carried_initially()));
+    const Items inputs = body_inputs(ir::scalar(probe), ir::begin_loop(probe, carried_initially()));
     for (size_t i = 0; i < inputs.size(); ++i) importer_.bind(body_.inputs[i], inputs[i]);
     importer_.build_part(condition_part());
     const Value condition = tensor_in(importer_.item(body_.outputs[0]), "its body's condition");
     const std::optional<Dim> last = first_failure(condition, probe, importer_.host_values());
-    if (!last) throw NeedsHost{};
-    return *last + 1;
+    return last ? std::optional(*last + 1) : std::nullopt;
   }
 
-  Dim trip_count() const {
+  /// Nothing for a loop that runs at least once, but cannot be a counted one.
+  std::optional<Dim> trip_count() const {
     Dim trips = node_.has_input(0) ? node_.dim_of(node_.input(0)) : kForever;
     const bool starts = !node_.has_input(1) || node_.dim_of(node_.input(1)) != 0;
     if (!starts || trips <= 0) return 0;
 
     // The body's condition counts even if the node gives none: onnxscript writes `break` that way.
     if (!trips.is(1)) {
-      const Dim by_condition = trips_by_condition();
-      if (!by_condition.is(kForever + 1)) trips = min(trips, by_condition);
+      const std::optional<Dim> by_condition = trips_by_condition();
+      if (!by_condition) return std::nullopt;
+      if (!by_condition->is(kForever + 1)) trips = min(trips, *by_condition);
     }
-    if (trips > kMostUnrolledNodes / (std::ssize(body_.operations) + 1)) throw NeedsHost{};
+    if (trips > kMostUnrolledNodes / (std::ssize(body_.operations) + 1)) return std::nullopt;
     return max(trips, 1);
   }
 
@@ -168,7 +170,8 @@ class LoopBuilder {
   LoopValues run(const Dim& trips) {
     return counted_loop(
         node_, trips, carried_initially(), [&](const Dim& iteration, const Values& carried) {
-          const Items outputs = importer_.build_body(body_, body_inputs(iteration, carried));
+          const Items outputs =
+              importer_.build_body(body_, body_inputs(ir::scalar(iteration), carried));
           LoopValues next;
           for (size_t i = 0; i < states_.size(); ++i) {
             if (states_[i].role == State::Role::Carried) {
@@ -185,6 +188,37 @@ class LoopBuilder {
           }
           return next;
         });
+  }
+
+  /// The device counts the iterations, and decides after each whether to go on.
+  Items run_open() {
+    const bool collects = body_.outputs.size() > states_.size() + 1 ||
+                          std::ranges::count(states_, State::Role::Appended, &State::role) > 0;
+    if (collects || !importer_.is_plain()) throw NeedsHost{};
+    const Value most = ir::scalar(node_.has_input(0) ? node_.dim_of(node_.input(0)) : kForever);
+
+    Values initial = carried_initially();
+    initial.insert(initial.begin(), {ir::scalar(DType::Bool, 1), ir::scalar(Dim(0))});
+    const Dim name = node_.new_iteration(2);
+    const auto in_loop = importer_.enter_loop(name);
+    const Values states = ir::begin_loop(name, initial);
+    const Items outputs =
+        importer_.build_body(body_, body_inputs(states[1], std::span(states).subspan(2)));
+
+    const Value condition = tensor_in(outputs[0], "its body's condition");
+    if (ir::count_of(condition.shape()) != 1) throw NeedsHost{};
+    const Value done = states[1] + 1;
+    Values next = {cast(reshape(condition, {}), DType::Bool) & less(done, most), done};
+    for (size_t i = 0; i < states_.size(); ++i) {
+      if (states_[i].role != State::Role::Carried) continue;
+      const auto* value = std::get_if<Value>(&outputs[i + 1]);
+      const Value& before = states[next.size()];
+      if (value == nullptr || value->dtype() != before.dtype() || value->shape() != before.shape())
+        throw NeedsHost{};
+      next.push_back(*value);
+    }
+    const Values last = ir::end_open_loop(name, states, next);
+    return results(last[1], {{last.begin() + 2, last.end()}});
   }
 
   /// The tensors, all of one shape, that the body appends to sequence `index`.
@@ -222,7 +256,7 @@ class LoopBuilder {
     return {sequence.held, concat(parts, 0)};
   }
 
-  Items results(const Dim& trips, const LoopValues& values) const {
+  Items results(const Value& trips, const LoopValues& values) const {
     Items items;
     auto carried = values.states.begin();
     auto collected = values.collected.begin();

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "base/interrupt.hpp"
+#include "base/scoped_value.hpp"
 #include "ir/build.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/host_value.hpp"
@@ -26,7 +27,7 @@ const Tensor& tensor_in(const Held& held) {
 
 Tensor computed(const ir::Value& x) { return ir::evaluate(ir::Values{x}).front(); }
 
-/// Adds to a scan output. That is gathered on the host, since every iteration waits for the device.
+/// Adds to a scan output. That is gathered on the host.
 void push(std::vector<Tensor>& stack, const Tensor& part) {
   if (!stack.empty() && !can_stack(std::array{stack[0], part})) {
     fail<ModelError>("a scan output is {} in one iteration and {} in another",
@@ -56,12 +57,31 @@ void Entropy::renew(Frame& frame) {
   frame.set(slot_, scalar(static_cast<int64_t>(hash_combine(1, uses_++)), DType::UInt64));
 }
 
-Helds Interpreter::run(const onnx::Block& block) {
+Helds Interpreter::run(const onnx::Block& main) {
+  Helds outputs = run_block(main);
+  wait_for_backlog();
+  return outputs;
+}
+
+void Interpreter::wait_for_backlog() {
+  if (const std::unique_ptr<Backlog> backlog = std::move(backlog_)) backlog->wait();
+}
+
+// A backlog holds on to part of the device, which whoever is compiling may be waiting for.
+Match Interpreter::program_for(const onnx::Block& block, size_t start) {
+  if (backlog_) {
+    if (auto match = programs_.find(block, start, frame_, to_host_)) return std::move(*match);
+    wait_for_backlog();
+  }
+  return programs_.find_or_compile(block, start, frame_);
+}
+
+Helds Interpreter::run_block(const onnx::Block& block) {
   using Ending = Segment::Ending;
   for (size_t start = 0;;) {
     allow_interrupt();
     entropy_.renew(frame_);
-    const Match match = programs_.find_or_compile(block, start, frame_);
+    const Match match = program_for(block, start);
     const Segment& segment = match.compiled->segment;
     Helds results = run_segment(match);
 
@@ -117,7 +137,10 @@ Helds Interpreter::run_segment(const Match& match) {
                     .timing = manner_.timing,
                     .tune = manner_.tuning != nullptr,
                     .progress = manner_.tuning,
-                    .lasting_inputs = lasting};
+                    .lasting_inputs = lasting,
+                    .backlog = &backlog_,
+                    .may_defer = is_in_body_ && manner_.timing == nullptr &&
+                                 manner_.tuning == nullptr && manner_.costs == nullptr};
     if (manner_.costs != nullptr)
       manner_.costs->note(*match.compiled->executable, call, stopped_at_);
     outputs = match.compiled->executable->run(call);
@@ -125,8 +148,8 @@ Helds Interpreter::run_segment(const Match& match) {
   Helds results;
   results.reserve(segment.results.size());
   for (const Recipe& recipe : segment.results) {
-    results.push_back(recipe.make(frame_, match.arguments, outputs, match.symbols, manner_.results,
-                                  programs_.to_host()));
+    results.push_back(
+        recipe.make(frame_, match.arguments, outputs, match.symbols, manner_.results, to_host_));
   }
   return results;
 }
@@ -134,10 +157,9 @@ Helds Interpreter::run_segment(const Match& match) {
 Helds Interpreter::run_body(const onnx::Block& body, Helds inputs) {
   ensure(inputs.size() == body.inputs.size(), "a body has been checked by its builder");
   for (size_t i = 0; i < inputs.size(); ++i) frame_.set(body.inputs[i], std::move(inputs[i]));
-  const onnx::Node* const outer = stopped_at_;
-  Helds outputs = run(body);
-  stopped_at_ = outer;
-  return outputs;
+  const ScopedValue outer(stopped_at_, stopped_at_);
+  const ScopedValue inside(is_in_body_, true);
+  return run_block(body);
 }
 
 Helds Interpreter::run_flow(const onnx::IfFlow& flow, Slots slots) {
@@ -219,11 +241,14 @@ Helds Interpreter::run_flow(const onnx::MapFlow& flow, Slots slots) {
   return results;
 }
 
-Tensor Interpreter::host_tensor(const Held& held) const {
-  return backend_.to_host(tensor_in(held));
+Tensor Interpreter::fetched(const Tensor& tensor) {
+  if (tensor.memory() != Memory::Host) wait_for_backlog();
+  return backend_.to_host(tensor);
 }
 
-int64_t Interpreter::number(const Held& held) const {
+Tensor Interpreter::host_tensor(const Held& held) { return fetched(tensor_in(held)); }
+
+int64_t Interpreter::number(const Held& held) {
   const Tensor tensor = host_tensor(held);
   if (tensor.count() != 1) {
     fail<ModelError>("a condition or a trip count must be one number, but is {}",

@@ -51,10 +51,15 @@ class Interpreter {
         frame_(std::move(frame)),
         manner_(manner) {}
 
-  /// The outputs of a block whose inputs are in the frame.
-  Helds run(const onnx::Block& block);
+  Interpreter(const Interpreter&) = delete;
+
+  /// The outputs of the main block, whose inputs are in the frame.
+  Helds run(const onnx::Block& main);
 
  private:
+  Helds run_block(const onnx::Block& block);
+  Match program_for(const onnx::Block& block, size_t start);
+  void wait_for_backlog();
   void check_updates(const Match& match) const;
   Helds run_segment(const Match& match);
   Helds run_body(const onnx::Block& body, Helds inputs);
@@ -65,8 +70,9 @@ class Interpreter {
   Helds run_flow(const onnx::ScanFlow& flow, Slots slots);
   Helds run_flow(const onnx::MapFlow& flow, Slots slots);
 
-  Tensor host_tensor(const Held& held) const;
-  int64_t number(const Held& held) const;
+  Tensor fetched(const Tensor& tensor);
+  Tensor host_tensor(const Held& held);
+  int64_t number(const Held& held);
 
   ProgramCache& programs_;
   Backend& backend_;
@@ -74,6 +80,9 @@ class Interpreter {
   Frame frame_;
   Manner manner_;
   const onnx::Node* stopped_at_ = nullptr;  ///< What keeps the next segment from the last.
+  bool is_in_body_ = false;
+  std::unique_ptr<Backlog> backlog_;
+  ToHost to_host_ = [this](const Tensor& tensor) { return fetched(tensor); };
 };
 
 }  // namespace hotloop::runtime

@@ -63,6 +63,17 @@ std::vector<Tensor> read_weights(const onnx::Plan& plan, const onnx::Block& bloc
   return weights;
 }
 
+std::optional<Match> match(const std::shared_ptr<const CompiledSegment>& compiled,
+                           const Frame& frame, const ToHost& to_host) {
+  const Segment& segment = compiled->segment;
+  if (!segment.signature.admits(frame)) return std::nullopt;
+  Match found{compiled, segment.signature.arguments_in(frame, to_host)};
+  found.symbols = segment.symbols_for(frame, found.arguments, to_host);
+  if (!segment.symbols->admits(found.symbols)) return std::nullopt;
+  for (const size_t id : compiled->guard_symbols) found.symbols[id] = segment.symbols->hints()[id];
+  return found;
+}
+
 }  // namespace
 
 ProgramCache::ProgramCache(const onnx::Plan& plan, Backend& backend, Counters& counters,
@@ -75,20 +86,22 @@ ProgramCache::ProgramCache(const onnx::Plan& plan, Backend& backend, Counters& c
 
 Match ProgramCache::find_or_compile(const onnx::Block& block, size_t start, const Frame& frame) {
   const Place place{&block, start};
-  std::optional<Match> found = find(place, frame);
+  std::optional<Match> found = find(block, start, frame, to_host_);
   if (found) return std::move(*found);
 
   // The thread that held the lock may have compiled just what this one needs.
   const std::lock_guard lock(compiling_);
-  found = find(place, frame);
+  found = find(block, start, frame, to_host_);
   if (found) return std::move(*found);
-  found = match(compile(place, frame), frame);
+  found = match(compile(place, frame), frame, to_host_);
   ensure(found.has_value(), "a program suits the call that it was compiled for");
   put_first(place, found->compiled);
   return std::move(*found);
 }
 
-std::optional<Match> ProgramCache::find(const Place& place, const Frame& frame) {
+std::optional<Match> ProgramCache::find(const onnx::Block& block, size_t start, const Frame& frame,
+                                        const ToHost& to_host) {
+  const Place place{&block, start};
   std::shared_ptr<const Candidates> candidates;
   {
     const std::lock_guard lock(mutex_);
@@ -96,23 +109,12 @@ std::optional<Match> ProgramCache::find(const Place& place, const Frame& frame) 
   }
   if (!candidates) return std::nullopt;
   for (const auto& compiled : *candidates) {
-    std::optional<Match> found = match(compiled, frame);
+    std::optional<Match> found = match(compiled, frame, to_host);
     if (!found) continue;
     if (compiled != candidates->front()) put_first(place, compiled);
     return found;
   }
   return std::nullopt;
-}
-
-std::optional<Match> ProgramCache::match(const std::shared_ptr<const CompiledSegment>& compiled,
-                                         const Frame& frame) const {
-  const Segment& segment = compiled->segment;
-  if (!segment.signature.admits(frame)) return std::nullopt;
-  Match found{compiled, segment.signature.arguments_in(frame, to_host_)};
-  found.symbols = segment.symbols_for(frame, found.arguments, to_host_);
-  if (!segment.symbols->admits(found.symbols)) return std::nullopt;
-  for (const size_t id : compiled->guard_symbols) found.symbols[id] = segment.symbols->hints()[id];
-  return found;
 }
 
 std::shared_ptr<const CompiledSegment> ProgramCache::compile(const Place& place,

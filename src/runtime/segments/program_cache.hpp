@@ -45,7 +45,9 @@ class ProgramCache {
   /// The segment of `block` from operation `start` on. It is compiled if none suits the frame.
   Match find_or_compile(const onnx::Block& block, size_t start, const Frame& frame);
 
-  const ToHost& to_host() const { return to_host_; }
+  /// The same if there is one, reading the device's values through `to_host`.
+  std::optional<Match> find(const onnx::Block& block, size_t start, const Frame& frame,
+                            const ToHost& to_host);
 
  private:
   using Place = std::pair<const onnx::Block*, size_t>;
@@ -53,9 +55,6 @@ class ProgramCache {
   /// The most recently used comes first. A list never changes, so it is read without the lock.
   using Candidates = std::vector<std::shared_ptr<const CompiledSegment>>;
 
-  std::optional<Match> find(const Place& place, const Frame& frame);
-  std::optional<Match> match(const std::shared_ptr<const CompiledSegment>& compiled,
-                             const Frame& frame) const;
   std::shared_ptr<const CompiledSegment> compile(const Place& place, const Frame& frame);
   void put_first(const Place& place, const std::shared_ptr<const CompiledSegment>& compiled);
 

@@ -37,6 +37,8 @@ struct alignas(16) uint4 {
 using simulator::await_inputs;
 using simulator::commit_copies;
 using simulator::copy_async;
+using simulator::expect_change;
+using simulator::set_condition;
 using simulator::shared_address;
 using simulator::shared_memory;
 using simulator::sync_block;
@@ -62,6 +64,12 @@ inline unsigned multiply_high(unsigned a, unsigned b) {
 
 inline float flush_to_zero(float x) { return fabsf(x) < 0x1p-126F ? copysignf(0, x) : x; }
 inline float fast_exp2(float x) { return flush_to_zero(exp2f(x)); }
+
+inline void post(unsigned* global, unsigned word) { *global = word; }
+
+inline void peek(unsigned (&words)[4], const unsigned* global) {
+  for (int at = 0; at < 4; ++at) words[at] = global[at];
+}
 
 inline void prefetch_line(const void* /*global*/) {}
 

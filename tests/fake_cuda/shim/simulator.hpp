@@ -34,6 +34,8 @@ void sync_cluster();
 unsigned shuffle(unsigned word, unsigned lane);
 void await_inputs();
 void set_registers(int registers);
+void expect_change(const unsigned* global, unsigned stale);
+void set_condition(unsigned long long handle, bool runs);
 
 void copy_async(void* shared, const void* global, int valid_bytes);
 void commit_copies();
