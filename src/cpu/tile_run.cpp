@@ -140,7 +140,7 @@ class Interpreter {
           break;
         case Kind::Ramp: ramp(op, reinterpret_cast<int64_t*>(result)); break;
         case Kind::Load:
-          if (!op.in_buffer) transfer<false>(op, result);
+          if (!op.in_buffer) load(op, result);
           break;
         case Kind::Store: transfer<true>(op, operand(op, 0)); break;
         case Kind::Expand: expand(op, result); break;
@@ -163,9 +163,23 @@ class Interpreter {
     const int64_t down = op.offsets.row_stride;
     const int64_t along = op.offsets.column_stride;
     int64_t first = first_of(op.offsets);
+    if (columns == 1) return fill_ramp_(result, first, down, rows);
     for (int64_t row = 0; row < rows; ++row, first += down, result += columns) {
       fill_ramp_(result, first, along, columns);
     }
+  }
+
+  /// Away from an image's edges, clamped rows follow each other, and are read where they lie.
+  void load(const TileOp& op, std::byte* tile) const {
+    const Offsets& offsets = op.offsets;
+    bool is_dense = op.spread == kByElement && offsets.by_row && !offsets.by_element &&
+                    offsets.column_stride == 1;
+    const int64_t* starts = is_dense ? numbers(*offsets.by_row) : nullptr;
+    for (int64_t row = 1; is_dense && row < counts_[kByRow]; ++row) {
+      is_dense = starts[row] - starts[row - 1] + offsets.row_stride == counts_[kByColumn];
+    }
+    if (!is_dense) return transfer<false>(op, tile);
+    slots_[op.slot] = address_of(op) + starts[0] * op.bytes;
   }
 
   /// Copies between a dense tile and the operation's place in its buffer.

@@ -74,8 +74,27 @@ MapLoop float_loop(ScalarOp op, unsigned singles) {
   }
 }
 
+/// Against one size. The general loop takes over if there is an error to raise.
+void check_indices(void* result, const void* source, const void* sizes, const void* /*c*/,
+                   int64_t count) {
+  const auto* indices = static_cast<const int64_t*>(source);
+  const int64_t size = *static_cast<const int64_t*>(sizes);
+  int64_t strays = 0;
+#pragma omp simd reduction(| : strays)
+  for (int64_t i = 0; i < count; ++i) strays |= indices[i] < -size || indices[i] >= size ? 1 : 0;
+  for (int64_t i = 0; strays != 0 && i < count; ++i) {
+    int64_t ignored = 0;
+    ir::map_loop(ScalarOp::CheckIndex, DType::Int64, DType::Int64)(&ignored, indices + i, sizes,
+                                                                   nullptr, 1);
+  }
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i)
+    static_cast<int64_t*>(result)[i] = indices[i] + (indices[i] < 0 ? size : 0);
+}
+
 MapLoop int64_loop(ScalarOp op, unsigned singles) {
   switch (op) {
+    case ScalarOp::CheckIndex: return singles == 2 ? widest<&check_indices>() : nullptr;
     case ScalarOp::Add: return loop_of<&scalar::add<int64_t>, 0, 2>(singles);
     case ScalarOp::Multiply: return loop_of<&scalar::multiply<int64_t>, 2>(singles);
     case ScalarOp::Min: return loop_of<&scalar::minimum<int64_t>, 2>(singles);
@@ -136,9 +155,8 @@ float chained(float a, float b, float c) {
 }
 
 /// Keeps a total in each of many lanes, which makes sums both faster and more accurate.
-template <class T, T (*combine)(T, T)>
+template <class T, T (*combine)(T, T), int64_t kLanes>
 T reduce_row(const T* row, int64_t length) {
-  constexpr int64_t kLanes = 16;
   T total = row[0];
   int64_t done = 1;
   if (length >= kLanes) {
@@ -149,6 +167,8 @@ T reduce_row(const T* row, int64_t length) {
       for (int64_t i = 0; i < count; ++i) lanes[i] = combine(lanes[i], values[i]);
     };
     for (done = kLanes; done + kLanes <= length; done += kLanes) absorb(row + done, kLanes);
+    for (; done + 16 <= length; done += 16) absorb(row + done, 16);
+    for (int64_t first = 16; first < kLanes; first += 16) absorb(&lanes[first], 16);
     absorb(&lanes[8], 8);
     absorb(&lanes[4], 4);
     total = combine(combine(lanes[0], lanes[1]), combine(lanes[2], lanes[3]));
@@ -160,16 +180,18 @@ T reduce_row(const T* row, int64_t length) {
 template <class T, T (*combine)(T, T)>
 void reduce_rows(void* result, const void* source, int64_t rows, int64_t length) {
   for (int64_t row = 0; row < rows; ++row) {
-    static_cast<T*>(result)[row] =
-        reduce_row<T, combine>(static_cast<const T*>(source) + row * length, length);
+    const T* start = static_cast<const T*>(source) + row * length;
+    // In a long row, one vector of totals would have each step wait for the last.
+    static_cast<T*>(result)[row] = length >= 256 ? reduce_row<T, combine, 64>(start, length)
+                                                 : reduce_row<T, combine, 16>(start, length);
   }
 }
 
-template <class T>
+template <class T, T (*minimum)(T, T), T (*maximum)(T, T)>
 ir::RowLoop reduction_of(ScalarOp combine) {
   if (combine == ScalarOp::Add) return widest<&reduce_rows<T, scalar::add>>();
-  if (combine == ScalarOp::Min) return widest<&reduce_rows<T, scalar::minimum>>();
-  return widest<&reduce_rows<T, scalar::maximum>>();
+  if (combine == ScalarOp::Min) return widest<&reduce_rows<T, minimum>>();
+  return widest<&reduce_rows<T, maximum>>();
 }
 
 }  // namespace
@@ -191,6 +213,13 @@ MapLoop vector_map_loop(ScalarOp op, DType result, DType operand, unsigned singl
 }
 
 MapLoop chained_loop(ScalarOp first, ScalarOp second, unsigned singles) {
+  // The taps of a pool.
+  if (first == ScalarOp::Max && second == ScalarOp::Max) {
+    return loop_of<&chained<math::maximum, math::maximum>, 0>(singles);
+  }
+  if (first == ScalarOp::Add && second == ScalarOp::Add) {
+    return loop_of<&chained<scalar::add, scalar::add>, 0>(singles);
+  }
   if (first == ScalarOp::Max && second == ScalarOp::Min) {
     return loop_of<&chained<math::maximum, math::minimum>, 6>(singles);
   }
@@ -201,8 +230,10 @@ MapLoop chained_loop(ScalarOp first, ScalarOp second, unsigned singles) {
 }
 
 ir::RowLoop vector_reduce_loop(ScalarOp combine, DType dtype) {
-  if (combine != ScalarOp::Multiply && dtype == DType::Float32) return reduction_of<float>(combine);
-  if (combine != ScalarOp::Multiply && dtype == DType::Int64) return reduction_of<int64_t>(combine);
+  if (combine != ScalarOp::Multiply && dtype == DType::Float32)
+    return reduction_of<float, math::minimum, math::maximum>(combine);
+  if (combine != ScalarOp::Multiply && dtype == DType::Int64)
+    return reduction_of<int64_t, scalar::minimum, scalar::maximum>(combine);
   return ir::reduce_loop(combine, dtype);
 }
 
