@@ -113,6 +113,23 @@ TEST_F(Caches, SizesThatNeverRepeatMoveOneGraphOnAndThoseThatComeBackKeepTheirOw
   EXPECT_EQ(graphs_made_for(150, 170), 0);
 }
 
+TEST_F(Caches, ACycleOfSizesThatIsTooLongToKeepStillKeepsMostOfThem) {
+  const auto backend = new_backend();
+  Model model(*backend, doubled, {5});
+  constexpr int64_t kSizes = 150;
+  const auto cycle = [&] {
+    for (int64_t size = 1000; size < 1000 + kSizes; ++size) model.check({size});
+  };
+  model.check({10000});  // An arena that grew later would drop every binding.
+  cycle();
+  cycle();
+  const int64_t binds = counters.binds;
+  const int64_t graphs = observed().instantiations;
+  cycle();
+  EXPECT_LE(counters.binds - binds, kSizes - 120);
+  EXPECT_LE(observed().instantiations - graphs, 3);
+}
+
 TEST_F(Caches, ANewSizeTakesTheKernelsOfAnEarlierOneAndAlwaysTheSame) {
   const auto backend = new_backend();
   Model model(*backend,
