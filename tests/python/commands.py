@@ -15,7 +15,7 @@ def program():
 
 def finished(line):
     words = line.split() if isinstance(line, str) else line
-    return subprocess.run([program(), *words], capture_output=True, text=True)
+    return subprocess.run([program(), *words], capture_output=True, encoding="utf-8")
 
 
 def command(line, status=0):

@@ -69,7 +69,7 @@ def post(model, body):
 def serving(*words, device="cpu", **environment):
     line = [program(), "serve", "--port", "0", "--device", device, *map(str, words)]
     process = subprocess.Popen(
-        line, stderr=subprocess.PIPE, text=True, env=os.environ | environment
+        line, stderr=subprocess.PIPE, encoding="utf-8", env=os.environ | environment
     )
     try:
         said = ""
