@@ -11,6 +11,7 @@ from dataclasses import dataclass
 class Indices:
     below: int
     shape: tuple[int, ...]
+    repeat: bool = True
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,10 @@ FAMILIES: dict[str, tuple[str, dict[str, object]]] = {
         "y = GatherElements<axis=1>(x, i)",
         {"x": (256, 4096), "i": Indices(4096, (256, 2048))},
     ),
+    # Where rows repeat, ONNX Runtime's threads lose updates, so there would be no reference.
     "scattered_rows": (
         'y = ScatterND<reduction="max">(x, i, u)',
-        {"x": (4096, 256), "i": Indices(4096, (2048, 1)), "u": (2048, 256)},
+        {"x": (4096, 256), "i": Indices(4096, (2048, 1), repeat=False), "u": (2048, 256)},
     ),
     "one_hot": ("y = OneHot(i, n, v)", {"i": Indices(1000, (2048,)), "n": 1000, "v": [0.0, 1.0]}),
     "matmul": ("y = MatMul(x, w)", {"x": (512, 768), "w": Weights((768, 768))}),

@@ -31,7 +31,7 @@ def family(path: Path, name: str) -> Feed:
         if isinstance(kind, tuple):
             feed[key] = _normal(*kind, seed=seed)
         elif isinstance(kind, Indices):
-            feed[key] = np.random.default_rng(seed).integers(0, kind.below, kind.shape)
+            feed[key] = np.random.default_rng(seed).choice(kind.below, kind.shape, kind.repeat)
         elif isinstance(kind, Weights):
             weights[key] = _normal(*kind.shape, seed=seed) / 16
         else:

@@ -163,7 +163,6 @@ class CpuBackend final : public Backend {
       : shared_{thread_count(options.threads), counters},
         target_{.grouped_conv = true,
                 .depthwise_conv = true,
-                .double_matmul = true,
                 .wide_prefixes = true,
                 .parallelism = shared_.threads} {}
 

@@ -5,6 +5,7 @@
 
 #include "hotloop/options.hpp"
 #include "hotloop/tensor.hpp"
+#include "ir/dim.hpp"
 
 namespace hotloop {
 
@@ -26,11 +27,11 @@ struct Target {
   /// Matmul and convolution take operands of float8_e4m3fn.
   bool float8_operands = false;
 
-  /// Matmul takes operands of float64.
-  bool double_matmul = false;
-
   /// The most rows of a MatMulStep with packed weights. For more, the weights are first unpacked.
   int64_t most_packed_rows = INT64_MAX;
+
+  /// Up to this many, halves still meet weights of 4 bits packed, if the depth is a multiple of 64.
+  int64_t most_rows_unpacking = 0;
 
   /// A MatMulStep of very few rows may have a prologue, if its first operand is at most this large.
   int64_t prologue_bytes = 0;
@@ -61,6 +62,10 @@ struct Target {
   /// The threads that read the weights and lay them out. Several leave the heap scattered, which
   /// matters little only if the weights then leave the host.
   size_t packing_threads = 1;
+
+  bool has_few_packed_rows(const ir::Dim& rows) const {
+    return most_packed_rows == INT64_MAX || rows <= most_packed_rows;
+  }
 
   /// The type in which a step reads a product's operand of `dtype`.
   DType stored_operand(DType dtype) const {

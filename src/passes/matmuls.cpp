@@ -61,8 +61,8 @@ std::optional<Normalized> as_normalized(const Value& operand, size_t depth_axis)
 Value legalize(const Value& a, const Value& b, MatMul how, const Target& target) {
   const size_t rank = a.rank();
   const Dim& depth = a.size(-1);
-  const bool takes_doubles = a.dtype() == DType::Float64 && target.double_matmul &&
-                             std::min(a.size(-2).hint(), b.size(-1).hint()) > kShallow;
+  const bool takes_doubles =
+      a.dtype() == DType::Float64 && std::min(a.size(-2).hint(), b.size(-1).hint()) > kShallow;
   const std::optional<DType> dtype = takes_doubles ? a.dtype() : operand_dtype(a, b, target);
   if (!dtype || (depth.is_constant() ? depth.constant() <= kShallow : depth == 0)) {
     return as_sum_of_products(a, b);

@@ -47,14 +47,21 @@ Tensor as_words(const Tensor& bytes) {
   return words;
 }
 
+bool unpacks_on_the_way(const Value& x, DType dtype, const Target& target) {
+  return target.most_rows_unpacking > 0 && target.stored_operand(dtype) == DType::Float16 &&
+         x.as<PackedMatMul>()->bits == 4 && mod(x.operand(0).size(1), 64).is(0) &&
+         x.size(0) <= target.most_rows_unpacking;
+}
+
 Value legalize(const Value& x, const Target& target) {
   const Value& rows = x.operand(0);
   const Values& operands = x.node().operands;
   if (count_of(x.shape()) == 0) return full(x.shape(), x.dtype(), 0);
   if (!std::all_of(operands.begin() + 1, operands.end(), is_known)) return decomposed(x);
-  if (target.most_packed_rows == INT64_MAX || x.size(0) <= target.most_packed_rows) {
+  const DType dtype = operand_dtype(rows, rows, target).value_or(DType::Float32);
+  if (target.has_few_packed_rows(x.size(0)) || unpacks_on_the_way(x, dtype, target)) {
     Values fitted = operands;
-    fitted[0] = cast(rows, operand_dtype(rows, rows, target).value_or(DType::Float32));
+    fitted[0] = cast(rows, dtype);
     return make_node(x.node().primitive, std::move(fitted), {x.type()});
   }
   const auto known = [](const Value& part) { return evaluate(Values{part})[0]; };

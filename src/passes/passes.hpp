@@ -39,7 +39,7 @@ ir::Graph hoist_products(const ir::Graph& graph, const Target& target);
 ir::Graph quantize_products(const ir::Graph& graph, const Target& target);
 
 /// Quantises the parts of a Concat before they are joined, so that it moves bytes and not floats.
-/// Drops a round trip through floats that gives each code back.
+/// Drops a round trip through floats that gives each code back, or only raises the lowest.
 ir::Graph shorten_requantizing(const ir::Graph& graph, const Target& target);
 
 /// For a graph that is about to go through `quantize_products`.

@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <array>
-#include <numeric>
 
 #include "base/dtype.hpp"
 #include "ir/match.hpp"
@@ -13,12 +11,18 @@ using namespace ir;
 
 namespace {
 
-bool changes_no_code(const Formula& formula) {
+/// The formula's result, if all that it does to a code is to raise it to some least one. A ReLU
+/// between two quantisers of one scale is such.
+Value as_floor(const Formula& formula) {
+  const Value& codes = formula.argument();
   const Tensor table = formula.table();
-  std::array<uint8_t, 256> same{};
-  std::iota(same.begin(), same.end(), 0);
-  return std::ranges::equal(same,
-                            std::span(static_cast<const uint8_t*>(table.data()), same.size()));
+  const int first = codes.dtype() == DType::Int8 ? -128 : 0;
+  const auto result = [&](int code) { return Scalar::at(table, code & 0xff).to_double(); };
+  const double least = result(first);
+  for (int code = first; code < first + 256; ++code) {
+    if (result(code) != std::max<double>(code, least)) return {};
+  }
+  return least == first ? codes : maximum(codes, scalar(codes.dtype(), least));
 }
 
 /// For a quantiser's result, a cheaper way to the same codes, if there is one.
@@ -29,7 +33,7 @@ Value shortened(const Value& x) {
   });
   if (!formula) return {};
   const Value& from = formula->argument();
-  if (from.dtype() == x.dtype()) return changes_no_code(*formula) ? from : Value();
+  if (from.dtype() == x.dtype()) return as_floor(*formula);
   if (from.as<Concat>() == nullptr || !is_float(from.dtype())) return {};
   Values parts;
   for (const Value& part : from.node().operands) {

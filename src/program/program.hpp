@@ -77,7 +77,8 @@ struct MatMulStep {
   std::optional<Kernel> prologue = {};
   /// Only beside a prologue. The epilogue gets both products, as a gated layer needs them.
   std::optional<Twin> twin = {};
-  bool exact = false;  ///< As in ir::MatMul.
+  bool exact = false;          ///< As in ir::MatMul.
+  bool has_many_rows = false;  ///< Packed weights meet more than the target's `most_packed_rows`.
 };
 
 inline constexpr int64_t kMostPrologueRows = 4;

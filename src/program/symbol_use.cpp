@@ -29,8 +29,8 @@ struct Finder {
   }
 
   bool operator()(const MatMulStep& step) const {
-    const auto& [batch, rows, columns, depth, a, b, epilogue, packing, prologue, twin, exact] =
-        step;
+    const auto& [batch, rows, columns, depth, a, b, epilogue, packing, prologue, twin, exact,
+                 has_many_rows] = step;
     return any(batch, rows, columns, depth, a, b, epilogue) || (prologue && any(*prologue));
   }
 

@@ -1,6 +1,7 @@
 // Tuning may pick any variant of a step, so each must be right.
 #include "cuda/driver/device.hpp"
 #include "cuda/emit/launch.hpp"
+#include "ir/composites.hpp"
 #include "tests/cuda/fixture.hpp"
 
 namespace hotloop::test {
@@ -39,6 +40,15 @@ class Variants : public OnGpu {
 TEST_F(Variants, OfAWideMatMulWithAResidual) {
   check_each([](Leaves& g) {
     return Values{linear(g, g.input({500, 72}), 380) + g.input({500, 380})};
+  });
+}
+
+TEST_F(Variants, OfManyRowsWithPackedWeights) {
+  check_each([](Leaves& g) {
+    Random random(1);
+    const Value codes = constant(random_tensor(DType::UInt8, {150, 128}, {0, 255}, random));
+    const Value scales = constant(random_tensor(DType::Float16, {150, 8}, {0.01, 0.02}, random));
+    return Values{packed_matmul(g.input({200, 256}, DType::Float16), {codes, scales, {}, 4, 32})};
   });
 }
 

@@ -118,7 +118,8 @@ TEST_F(Fusion, ASpelledOutRecurrenceIsAProjectionAndOneKernel) {
   const Values outputs = {end_loop(step, states, {next}, {})[0]};
   EXPECT_EQ(steps_of(outputs), "MKLK");
   const Program program = lowered(outputs);
-  EXPECT_NE(cuda::emit(program.steps[2], {program, {}, kGpu.precision}), nullptr);
+  EXPECT_NE(cuda::emit(program.steps[2], {program, cuda::capabilities_of(90, 132), kGpu.precision}),
+            nullptr);
 }
 
 TEST_F(Fusion, ANetworkOfOrdinaryLayersServesOtherSizes) {

@@ -82,6 +82,17 @@ TEST_P(Products, OtherTypes) {
   }
 }
 
+TEST_P(Products, OfDoublesInEitherOrientation) {
+  check(
+      [](Leaves& g) {
+        const Value a = g.input({2, g.size(0), g.size(1)}, DType::Float64);
+        const Value b = g.input({2, g.size(1), 70}, DType::Float64);
+        return Values{matmul(a, b) + g.input({70}, DType::Float64), matmul(swap_axes(b, 1, 2), b),
+                      matmul(a, swap_axes(a, 1, 2))};
+      },
+      {{67, 35}, {9, 1500}, {6, 5}});
+}
+
 TEST_P(Products, QuantisedOperandsStayExact) {
   for (const int64_t depth : {40, 3000}) {
     check([&](Leaves& g) {

@@ -104,13 +104,24 @@ TEST_P(Quantized, PackedWeightsOfEachWidthAndBlock) {
   }
 }
 
+TEST_P(Quantized, ManyRowsOfHalvesMeetWeightsOfFourBits) {
+  check(
+      [](Leaves& g) {
+        const Value x = g.input({g.size(0), 640}, DType::Float16);
+        return Values{packed_linear(x, 200, 4, 32), packed_linear(x, 33, 4, 16, DType::UInt8),
+                      packed_linear(x, 72, 4, 128, DType::Float16)};
+      },
+      {{17}, {130}, {3}});
+}
+
 TEST_P(Quantized, FewRowsWithANormBeforeAndAGateAfter) {
   for (const DType dtype : {DType::Float32, DType::Float16}) {
     SCOPED_TRACE(name_of(dtype));
     check(
         [&](Leaves& g) {
           const Value x = g.input({g.size(0), 576}, dtype);
-          const Value normal = normalized(x, {1}) * g.weights({576}, dtype);
+          const Value normal =
+              cast(normalized(cast(x, DType::Float32), {1}) * g.weights({576}), dtype);
           const Value gate = sigmoid(packed_linear(normal, 500, 4, 32, DType::UInt8));
           const Value packed = gate * packed_linear(normal, 500, 4, 32, DType::UInt8);
           const Value plain_gate = sigmoid(linear(g, normal, 512));

@@ -115,7 +115,8 @@ def test_quantisers_in_a_row_and_around_a_concat_round_as_written(zero, device, 
     finer = through(g, g("Relu", first), np.float32(0.5), zero)
     coarser = through(g, g("Neg", first), np.float32(4), zero)
     halves = g("Slice", first, np.array([8]), np.array([24]), np.array([1]))
-    joined = g("Concat", through(g, halves, np.float32(1), zero), finer, coarser, axis=1)
+    rectified = through(g, g("Relu", first), np.float32(1), zero)
+    joined = g("Concat", through(g, halves, np.float32(1), zero), finer, coarser, rectified, axis=1)
     g("Identity", through(g, joined, np.float32(1), zero), outputs=["y"])
 
     def rounded(values, scale):
@@ -124,6 +125,7 @@ def test_quantisers_in_a_row_and_around_a_concat_round_as_written(zero, device, 
 
     codes = rounded(x, 1)
     parts = codes[:, 8:24], rounded(np.maximum(codes, 0), 0.5), rounded(-codes, 4)
+    parts += (np.maximum(codes, 0),)
     session = hotloop.Session(saved(g, tmp_path / "row.onnx", x), device=device)
     np.testing.assert_array_equal(session.run({"x": x})["y"], rounded(np.hstack(parts), 1))
 

@@ -138,12 +138,12 @@ TEST(Segments, AHostLoopKeepsItsStateOnTheDevice) {
             {node("Add", {"state", "x"}, "next"), node("ReduceMax", {"next"}, "most"),
              node("Constant", {}, "limit", {{"value_float", 5.0}}),
              node("Less", {"most", "limit"}, "go_on")},
-            {"go_on", "next"}));
+            {"go_on", "next", "most"}));  // The scan output makes it the host's.
   Runner run(
       {node("Loop", {"", "", "x"}, "last", {{"body", body}}), node("ReduceSum", {"last"}, "y")});
   EXPECT_EQ(run(Numbers(500, 1)), (Numbers{2500}));
   EXPECT_EQ(run.backend.waits, 4 + 1);
-  EXPECT_EQ(run.backend.elements_fetched, 4 + 1);
+  EXPECT_EQ(run.backend.elements_fetched, 4 * 2 + 1);
 }
 
 TEST(Segments, AnotherThreadCanStopALoopThatNeverEnds) {

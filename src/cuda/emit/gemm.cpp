@@ -4,8 +4,8 @@
 
 #include "cuda/emit/emitters.hpp"
 #include "cuda/emit/gemm_shape.hpp"
-#include "cuda/emit/problem.hpp"
 #include "cuda/emit/tiling.hpp"
+#include "cuda/emit/weight_pieces.hpp"
 #include "ir/shape.hpp"
 
 namespace hotloop::cuda {
@@ -43,12 +43,13 @@ class Gemm final : public StepKernels {
     return cycles_of(tiling, sizes(symbols), context_.device);
   }
 
-  bool serves_smaller_sizes() const override { return true; }
+  bool serves_smaller_sizes() const override { return shape_.packed == nullptr || !is_bounded_; }
 
   size_t workspace_bytes(Symbols symbols, size_t variant) const override {
     const Tiling tiling = tiling_of(symbols, variant);
     if (!has_partial_sums(tiling)) return 0;
-    return sizeof(float) * tiling.splits * ir::count_at(shape_.epilogue.outer, {symbols});
+    return size_of(product_dtype(shape_.epilogue)) * tiling.splits *
+           ir::count_at(shape_.epilogue.outer, {symbols});
   }
 
   std::vector<Launch> launches(Symbols symbols, size_t variant,
@@ -98,10 +99,13 @@ class Gemm final : public StepKernels {
             full_steps_.evaluate({symbols}),
             padding_of(shape_.a) + padding_of(shape_.b),
             shape_.strip(),
-            lines_.evaluate({symbols})};
+            lines_.evaluate({symbols}),
+            shape_.element == DType::Float64,
+            shape_.packed != nullptr};
   }
 
   GemmKernel kernel_at(Symbols symbols) const {
+    if (shape_.packed != nullptr) return GemmKernel::Wgmma;
     const GemmSizes now = sizes(symbols);
     const int64_t depth = shape_.depth.evaluate({symbols});
     const bool is_tiny =
@@ -169,6 +173,8 @@ class Gemm final : public StepKernels {
 
   void write_tma(ProblemWriter& problem, const Tiling& tiling) const {
     problem.constant("kByWarpgroups", tiling.kernel == GemmKernel::Wgmma);
+    problem.constant("kUnpacks", tiling.unpacks);
+    if (tiling.unpacks) write_weight_pieces(problem, *shape_.packed, context_.program);
     const Strip strip = tiling.strip;
     problem.constant("kStripTaps", strip.taps);
     problem.constant("kStripDilation", strip.halo / std::max(strip.taps - 1, 1));
@@ -198,6 +204,8 @@ class Gemm final : public StepKernels {
 
   void write_portable(ProblemWriter& problem, const Tiling& tiling) const {
     problem.constant("kPlainly", tiling.kernel == GemmKernel::Plain);
+    const auto bytes = static_cast<int64_t>(size_of(shape_.element));
+    problem.constant("kHasWholeChunks", common_factor(shape_.depth * bytes) == 16);
     problem.constant("kAAlongDepth", runs_along_depth(shape_.a));
     problem.constant("kBAlongDepth", runs_along_depth(shape_.b));
     problem.operand("a", shape_.a, shape_.batch);
@@ -241,13 +249,14 @@ class Gemm final : public StepKernels {
     const std::string name = fmt::format("{}_{}x{}",
                                          has_strips               ? "strips"
                                          : shape_.conv != nullptr ? "conv"
+                                         : tiling.unpacks         ? "packed"
                                                                   : "matmul",
                                          tiling.rows, tiling.columns);
     if (tiling.has_tma()) {
       write_tma(problem, tiling);
       return problem.finish(fmt::format("tma_{}_split{}_by{}", name, tiling.splits, tiling.blocks),
                             tiling.threads(), tiling.blocks, "TmaGemm<Problem>(problem).run();",
-                            "gemm_tma.cuh");
+                            tiling.unpacks ? "gemm_packed.cuh" : "gemm_tma.cuh");
     }
     write_portable(problem, tiling);
     return problem.finish(name, tiling.threads(), tiling.blocks, "run_portable_gemm(problem);",

@@ -38,12 +38,13 @@ std::pair<int64_t, int64_t> corners(const ConvStep& conv, size_t axis, Symbols s
 
 GemmShape::GemmShape(const MatMulStep& step, const Program& program)
     : element(program.buffers[step.a.buffer].dtype),
-      weight(program.buffers[step.b.buffer].dtype),
+      weight(step.packing ? element : program.buffers[step.b.buffer].dtype),
       batch(step.batch),
       depth(step.depth),
       a(step.a),
       b(step.b),
-      epilogue(step.epilogue) {}
+      epilogue(step.epilogue),
+      packed(step.packing ? &step : nullptr) {}
 
 GemmShape::GemmShape(const ConvStep& step, const Program& program)
     : element(program.buffers[step.image.buffer].dtype),
@@ -142,8 +143,10 @@ std::vector<TensorMap> GemmShape::tensor_maps(const Tiling& tiling, Symbols symb
       sizes.insert(sizes.end(), {lines, depth});
       return sizes;
     };
-    return {describe(0, a, matrices(rows()), {step, down, 1, 1}),
-            describe(1, b, matrices(columns()), {step, across, 1, 1})};
+    std::vector<TensorMap> maps = {describe(0, a, matrices(rows()), {step, down, 1, 1})};
+    if (packed == nullptr)
+      maps.push_back(describe(1, b, matrices(columns()), {step, across, 1, 1}));
+    return maps;
   }
   TensorMap image =
       describe(0, a, {conv->batch, conv->input_size[0], conv->input_size[1], depth}, {step, down});

@@ -21,6 +21,9 @@ struct GemmShape {
   /// Null for a matmul, and for a convolution that is one.
   const ConvStep* conv = nullptr;
 
+  /// Null unless `b` is packed. `weight` is then the type that it is unpacked to.
+  const MatMulStep* packed = nullptr;
+
   /// A step through the depth. A short depth gets a short one, which TMA need not fill with zeros.
   int64_t step_bytes(const Tiling& tiling) const;
 

@@ -6,8 +6,8 @@
 
 #include "base/fail.hpp"
 #include "cuda/emit/emitters.hpp"
-#include "cuda/emit/problem.hpp"
 #include "cuda/emit/reduction_writer.hpp"
+#include "cuda/emit/weight_pieces.hpp"
 
 namespace hotloop::cuda {
 namespace {
@@ -89,10 +89,9 @@ class Gemv final : public StepKernels {
     return step_.columns.evaluate({symbols}) * (step_.twin ? 2 : 1);
   }
 
-  int64_t bits() const {
-    return step_.packing ? step_.packing->bits : 8 * static_cast<int64_t>(size_of(element_));
+  int64_t column_bytes() const {
+    return step_.depth.constant() * weight_bits(step_, context_.program) / 8;
   }
-  int64_t column_bytes() const { return step_.depth.constant() * bits() / 8; }
   int64_t row_bytes() const {
     return step_.depth.constant() * static_cast<int64_t>(size_of(element_));
   }
@@ -145,35 +144,6 @@ class Gemv final : public StepKernels {
     return variant < own.size() ? own[variant] : Form{.general_variant = variant - own.size()};
   }
 
-  void write_weights(ProblemWriter& problem) const {
-    const Twin own{step_.b, step_.packing};
-    const Twin twin = step_.twin.value_or(own);
-    const auto table = [&](const char* type, const char* name, std::optional<BufferId> first,
-                           std::optional<BufferId> second, DType otherwise) {
-      const DType dtype = first ? context_.program.buffers[*first].dtype : otherwise;
-      problem.type(type, dtype);
-      if (!first || !second) return;
-      Code& code = problem.code;
-      code.line(fmt::format("const {}* {}(bool of_twin) const {{ return of_twin ? {} : {}; }}",
-                            type, name, code.pointer(*second, dtype), code.pointer(*first, dtype)));
-    };
-    const auto scales = [](const Twin& side) {
-      return side.packing ? std::optional(side.packing->scales) : std::nullopt;
-    };
-    const auto zeros = [](const Twin& side) {
-      return side.packing ? side.packing->zeros : std::nullopt;
-    };
-    problem.operand("b", own.b, {});
-    problem.operand("twin", twin.b, {});
-    problem.size("b_stride", own.b.strides[0]);
-    problem.constant("kHasTwin", step_.twin.has_value());
-    problem.constant("kBits", static_cast<int>(bits()));
-    problem.constant("kBlock", own.packing ? static_cast<int>(own.packing->block) : 0);
-    problem.constant("kHasZeros", zeros(own).has_value());
-    table("Scale", "scales", scales(own), scales(twin), DType::Float32);
-    table("Zero", "zeros", zeros(own), zeros(twin), DType::UInt8);
-  }
-
   void write_prologue(Code& code) const {
     code.open("void prefetch_constants() const");
     for (const BufferId id : accesses_of({step_.prologue.value_or(Kernel())}).reads) {
@@ -200,12 +170,11 @@ class Gemv final : public StepKernels {
     problem.constant("kStagesRows", form.stages_rows);
     problem.constant("kHasPrologue", step_.prologue.has_value());
     problem.constant("kPlainly", is_plain_);
-    problem.constant("kDepth", static_cast<int>(step_.depth.constant()));
     problem.operand("a", step_.a, {});
 
     problem.size("a_stride", step_.a.strides[0]);
 
-    write_weights(problem);
+    write_weight_pieces(problem, step_, context_.program);
     write_prologue(problem.code);
     return problem.finish(fmt::format("gemv_{}x{}_by{}", form.rows, form.columns, form.stages),
                           kThreads, is_plain_ && form.rows > 1 ? 2 : 3,
@@ -225,7 +194,7 @@ class Gemv final : public StepKernels {
 std::unique_ptr<StepKernels> with_gemv(const MatMulStep& step, const EmitContext& context) {
   const std::vector<Buffer>& buffers = context.program.buffers;
   const auto bytes = static_cast<int64_t>(size_of(buffers[step.a.buffer].dtype));
-  const bool suits = step.batch.empty() && bytes > 1 &&
+  const bool suits = !step.has_many_rows && step.batch.empty() && bytes > 1 && bytes < 8 &&
                      buffers[step.b.buffer].kind == Buffer::Kind::Constant &&
                      step.depth.is_constant() && exact_div(step.depth * bytes, 16) &&
                      step.a.strides[1].is(1) && step.b.strides[1].is(1);

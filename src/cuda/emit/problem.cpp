@@ -175,6 +175,7 @@ void ProblemWriter::write_finish(std::span<const EarlyLoad> loads, const ir::Sha
 }
 
 bool multiplies_plainly(DType element, const EmitContext& context) {
+  if (element == DType::Float64) return true;
   if (element == DType::Float32 && context.precision == Precision::FP32) return true;
   return !context.device.mma && (element == DType::Float32 || element == DType::BFloat16);
 }

@@ -109,7 +109,7 @@ class Recurrence final : public StepKernels {
     };
     for (int parts = kClusterParts; parts <= 32; parts *= 2) {
       const auto blocks = static_cast<int>(ceil_div(cell_.units(), kCooperativeThreads / parts));
-      for (int together = 1; together <= std::min(parts, kMostCooperativeRows); together *= 2) {
+      for (int together = 1; together <= std::min(parts, std::getenv("XLSTM") ? std::atoi(std::getenv("XLSTM")) : kMostCooperativeRows); together *= 2) {
         const Form form{blocks, together, parts, true};
         const int64_t copies = ceil_div(rows, together);
         if (fits(form) &&

@@ -46,7 +46,8 @@ class Suppress final : public StepKernels {
  private:
   ir::Dim group_bytes() const {
     constexpr int64_t kVerdictBytes = int64_t{2} * kClusterBlocks * kThreads / 8;
-    return (step_.most + ir::ceil_div(step_.length, 2)) * 16 + kVerdictBytes;
+    return (step_.most + int64_t{32} * kClusterBlocks + ir::ceil_div(step_.length, 2)) * 16 +
+           kVerdictBytes;
   }
 
   Generated generate(int blocks) const {

@@ -23,8 +23,11 @@ constexpr int kEnoughStages = 3;
 constexpr double kWgmmaRate = 32;        ///< As Capabilities::mma_rate.
 constexpr double kL2BytesPerCycle = 47;  ///< For each multiprocessor, when all are loading.
 constexpr double kLoadLatency = 1570;    ///< Of one stage, through TMA.
-constexpr double kPatchCycles = 610;     ///< A warp's epilogue on one patch.
-constexpr double kSplitKCycles = 590;    ///< To start a cluster's exchange of partial sums.
+constexpr double kUnpackLatency =
+    200;  ///< Of a stage of packed weights. This and the next are estimates.
+constexpr double kUnpackCycles = 4;    ///< For each of its columns.
+constexpr double kPatchCycles = 610;   ///< A warp's epilogue on one patch.
+constexpr double kSplitKCycles = 590;  ///< To start a cluster's exchange of partial sums.
 constexpr double kSplitKBytesPerCycle = 14;
 constexpr double kCrowdedEpilogue =
     1.55;  ///< Two large blocks side by side are short of registers.
@@ -97,7 +100,8 @@ double tma_cost(const Tiling& tiling, const GemmSizes& sizes, const Capabilities
   const double products =
       taps == 1 ? area / rate : taps * std::max(area / rate, tiling.rows + area / 64);
   const double step = std::max(
-      {products, stage_rows(tiling) * 128 * fill / kL2BytesPerCycle, kLoadLatency / in_flight});
+      {products, stage_rows(tiling) * 128 * fill / kL2BytesPerCycle, kLoadLatency / in_flight,
+       tiling.unpacks ? kUnpackLatency + kUnpackCycles * tiling.columns : 0});
   const double main = step * static_cast<double>(ceil_div(sizes.steps / taps, tiling.splits));
 
   const int64_t turns =
@@ -157,6 +161,12 @@ bool can_split(const Tiling& tiling, const GemmSizes& sizes, const Capabilities&
          sizes.tiles(tiling) * tiling.splits <= crowding * room;
 }
 
+bool has_registers(const Tiling& tiling, const GemmSizes& sizes) {
+  if (sizes.has_doubles) return tiling.rows * tiling.columns <= 64 * 64;
+  return !sizes.unpacks || ((tiling.columns == 64 || tiling.columns == 128) &&
+                            (tiling.blocks == 1 || tiling.rows == 64));
+}
+
 /// With no stages yet.
 std::vector<Tiling> every_tiling(GemmKernel kernel) {
   const bool tma = kernel >= GemmKernel::Tma;
@@ -175,7 +185,9 @@ std::vector<Tiling> every_tiling(GemmKernel kernel) {
 
 }  // namespace
 
-int Tiling::raised_registers() const { return rows * columns > 128 * 192 ? 232 : 0; }
+int Tiling::raised_registers() const {
+  return rows * columns <= 128 * 192 ? 0 : unpacks ? 224 : 232;
+}
 
 int Tiling::warps_across() const {
   if (kernel == GemmKernel::Wgmma) return 1;
@@ -184,7 +196,7 @@ int Tiling::warps_across() const {
 
 int Tiling::threads() const {
   if (!has_tma()) return 128;
-  return 32 * multiplying_warps(*this) + (raised_registers() != 0 ? 128 : 32);
+  return 32 * multiplying_warps(*this) + (raised_registers() != 0 || unpacks ? 128 : 32);
 }
 
 size_t Tiling::shared_bytes() const {
@@ -215,6 +227,8 @@ std::vector<Tiling> best_tilings(GemmKernel kernel, const GemmSizes& sizes,
   const auto consider = [&](Tiling tiling, Strip strip) {
     tiling.padding = sizes.padding;
     tiling.strip = strip;
+    tiling.unpacks = sizes.unpacks;
+    if (!has_registers(tiling, sizes)) return;
     if (!can_split(tiling, sizes, device, 1) || !fit_stages(tiling, device)) return;
     ranks.emplace_back(tiling.has_tma() ? tma_cost_among_branches(tiling, sizes, device, width)
                                         : portable_cost(tiling, sizes, device),

@@ -35,6 +35,7 @@ struct Tiling {
   int step_bytes = 128;  ///< The most depth that a stage holds.
   int padding = 0;       ///< As in GemmSizes.
   Strip strip = {};
+  bool unpacks = false;  ///< As in GemmSizes.
   auto operator<=>(const Tiling&) const = default;
 
   bool has_tma() const { return kernel >= GemmKernel::Tma; }
@@ -53,10 +54,12 @@ struct GemmSizes {
   int64_t batches;
   int64_t rows;
   int64_t columns;
-  int64_t steps;      ///< Of up to 128 bytes of depth.
-  int padding = 0;    ///< The rows and columns that transposed operands add to a tile.
-  Strip strip = {};   ///< That a tiling may have.
-  int64_t lines = 0;  ///< Of the images, if it may.
+  int64_t steps;             ///< Of up to 128 bytes of depth.
+  int padding = 0;           ///< The rows and columns that transposed operands add to a tile.
+  Strip strip = {};          ///< That a tiling may have.
+  int64_t lines = 0;         ///< Of the images, if it may.
+  bool has_doubles = false;  ///< Whose sums take twice the registers.
+  bool unpacks = false;      ///< The weights are packed, and a whole warpgroup feeds the stages.
 
   int64_t tiles(const Tiling& tiling) const;
 };

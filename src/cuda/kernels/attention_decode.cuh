@@ -115,7 +115,7 @@ class DecodeAttention {
     const int line = own_lane() / 4;
     const Index own_ends[2] = {end_of(line), end_of(line + 8)};
     problem_.prologue();
-    shared_.queries.template fill<kThreads>(kWidth, [&](int query) {
+    shared_.queries.template fill<kThreads>(kWidth, [&](int /*number*/, int query) {
       const Corner<Index> at = query_at(query);
       return Line<T>{problem_.queries(at.batch) + at.row * problem_.queries_stride(), true};
     });

@@ -2,7 +2,7 @@
 // tile of the result and one part of the depth, which it copies a few stages ahead.
 #pragma once
 
-#include "gemm.cuh"
+#include "readers.cuh"
 #include "warp_product.cuh"
 
 template <class Problem>
@@ -28,44 +28,29 @@ inline void run_portable_gemm(const Problem& problem) {
 
   if (static_cast<Index>(blockIdx.x) >= problem.tiles()) return;  // A size is below its bound.
   Corner<Index> tile = problem.locate(blockIdx.x);
-  const T* a = problem.a(tile.batch);
-  const Weight* b = problem.b(tile.batch);
   const Index steps_a_part = (problem.steps() + gridDim.y - 1) / gridDim.y;
   const Index first = steps_a_part * static_cast<Index>(blockIdx.y);
   const Index count = lesser<Index>(steps_a_part, problem.steps() - first);
   Cursor cursor(problem, first);
 
-  const auto fill = [&]<class U>(auto& to, const U* from, Index stride, Index start, Index size) {
-    if (to.kAlongDepth) {
-      to.template fill<kThreads>(problem.depth() - cursor.channel, [&](int line) {
-        return Line<U>{from + ((start + line) * stride + cursor.channel), start + line < size};
-      });
-    } else {
-      to.template fill<kThreads>(size - start, [&](int line) {
-        const Index depth = cursor.channel + line;
-        return Line<U>{from + (depth * stride + start), depth < problem.depth()};
-      });
-    }
-  };
-  const auto copy_step = [&](auto& to_a, auto& to_b) {
-    const Weight* taps = b;
+  const auto a = [&] {
     if constexpr (Problem::kIsConv) {
-      taps += problem.tap_offset(cursor.tap_y, cursor.tap_x);
-      to_a.template fill<kThreads>(problem.depth() - cursor.channel, [&](int line) {
-        const Window<Index> window = problem.window(tile.row + line);
-        const Index y = window.y + cursor.tap_y * problem.dilation_y();
-        const Index x = window.x + cursor.tap_x * problem.dilation_x();
-        const bool inside = tile.row + line < problem.rows() && y >= 0 && y < problem.height() &&
-                            x >= 0 && x < problem.width();
-        // As two terms, the first is worked out only once, and the second is every line's.
-        const Index corner = problem.pixel_offset(window.image, window.y, window.x);
-        const Index tap = problem.pixel_offset(0, y - window.y, x - window.x);
-        return Line<T>{a + (corner + (tap + cursor.channel)), inside};
-      });
+      return ImageReader<Problem, A>(problem, problem.a(tile.batch), tile.row);
     } else {
-      fill(to_a, a, problem.a_stride(), tile.row, problem.rows());
+      return MatrixReader<Problem, A>(problem.a(tile.batch), problem.a_stride(), tile.row,
+                                      problem.rows());
     }
-    fill(to_b, taps, problem.b_stride(), tile.column, problem.columns());
+  }();
+  const MatrixReader<Problem, B> b(problem.b(tile.batch), problem.b_stride(), tile.column,
+                                   problem.columns());
+  const auto copy_step = [&](auto& to_a, auto& to_b) {
+    if constexpr (Problem::kIsConv) {
+      a.copy(to_a, problem, cursor);
+      b.copy(to_b, problem, cursor.channel, problem.tap_offset(cursor.tap_y, cursor.tap_x));
+    } else {
+      a.copy(to_a, problem, cursor.channel);
+      b.copy(to_b, problem, cursor.channel);
+    }
     cursor.advance(problem);
   };
 

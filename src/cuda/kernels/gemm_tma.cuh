@@ -12,6 +12,9 @@
 #include "warp_product.cuh"
 
 template <class Problem>
+class PackedStep;  // In gemm_packed.cuh.
+
+template <class Problem>
 class TmaGemm {
  public:
   explicit TmaGemm(const Problem& problem)
@@ -25,8 +28,8 @@ class TmaGemm {
     const int warp = static_cast<int>(shuffle(threadIdx.x / 32, 0));
     if (threadIdx.x == kWarps * 32) {
       prefetch_map(problem_.a_map());
-      prefetch_map(problem_.b_map());
-      for (Barrier& barrier : shared_.full) initialize(&barrier, 1);
+      if constexpr (!Problem::kUnpacks) prefetch_map(problem_.b_map());
+      for (Barrier& barrier : shared_.full) initialize(&barrier, Problem::kUnpacks ? 5 : 1);
       for (Barrier& barrier : shared_.empty) initialize(&barrier, kWarps);
       if constexpr (kSplits > 1) {
         initialize(&shared_.delivered, 1);
@@ -41,7 +44,11 @@ class TmaGemm {
     }
     if (warp >= kWarps) {
       if constexpr (Problem::kRegisters != 0) lower_registers<kFeederRegisters>();
-      if (threadIdx.x == kWarps * 32) feed();
+      if constexpr (Problem::kUnpacks) {
+        feed_and_unpack();
+      } else if (threadIdx.x == kWarps * 32) {
+        feed();
+      }
     } else {
       if constexpr (Problem::kRegisters != 0) raise_registers<Problem::kRegisters>();
       multiply(warp);
@@ -68,7 +75,9 @@ class TmaGemm {
   static constexpr int kPatches = Problem::kTileRows / kPatchRows * kAcross;
   static constexpr int kInboxPatches = kSplits > 1 ? (kPatches + kSplits - 1) / kSplits* kSplits
                                                    : 0;
-  static constexpr int kFeederRegisters = 40;
+
+  /// What two multiplying warpgroups leave of the 168 that each of three starts with.
+  static constexpr int kFeederRegisters = 3 * 168 - 2 * Problem::kRegisters;
 
   struct Stage {
     Tile<T, Problem::kTileRows + Problem::kHaloRows, Cursor::kStep, true, Banks::FromTma> a;
@@ -178,6 +187,34 @@ class TmaGemm {
           copy_box(to, problem_.a_map(), full, cursor.channel, tile.row,
                    problem_.a_batch(tile.batch, 0), problem_.a_batch(tile.batch, 1));
         }
+      }
+    }
+  }
+
+  /// A stage is full once `a` has landed, and each of the four feeding warps has arrived.
+  void feed_and_unpack() {
+    await_inputs();
+    Ring ring;
+    const auto end = static_cast<int>(first_step_ + steps_);
+#pragma unroll 1
+    for (Index number = first_tile(); number < problem_.tiles(); number += tile_stride()) {
+      const Corner<Index> tile = problem_.locate(number);
+      PackedStep<Problem> codes(problem_, tile.column, static_cast<int>(first_step_));
+#pragma unroll 1
+      for (auto step = static_cast<int>(first_step_); step < end; ++step, ring.advance()) {
+        const PackedStep<Problem> next(problem_, tile.column, lesser(step + 1, end - 1));
+        Stage& stage = shared_.stages[ring.stage];
+        Barrier* full = &shared_.full[ring.stage];
+        await(&shared_.empty[ring.stage], ring.parity ^ 1);
+        if (threadIdx.x == kWarps * 32) {
+          arrive_expecting(full, sizeof(stage.a));
+          copy_box(&stage.a, problem_.a_map(), full, step * Cursor::kStep, tile.row, 0, 0);
+        }
+        codes.unpack(stage.b[0]);
+        publish_stores();
+        sync_warp();
+        if (own_lane() == 0) arrive(full);
+        codes = next;
       }
     }
   }

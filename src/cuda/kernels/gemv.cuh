@@ -8,8 +8,8 @@
 #pragma once
 
 #include "epilogue.cuh"
-#include "gemv_weights.cuh"
 #include "reduce.cuh"
+#include "weight_piece.cuh"
 
 template <class Problem>
 class Gemv {

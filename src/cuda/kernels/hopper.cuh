@@ -23,6 +23,9 @@ inline void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+/// Makes this thread's stores to shared memory visible to `wgmma`, before it arrives.
+inline void publish_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 inline void arrive(Barrier* barrier) {
   asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }

@@ -58,10 +58,10 @@ inline void set_condition(unsigned long long handle, bool runs) {
 
 /// For words that pass between running blocks. They go straight to L2, in no order among others.
 inline void post(unsigned* global, unsigned word) {
-  asm volatile("st.volatile.global.u32 [%0], %1;" ::"l"(global), "r"(word) : "memory");
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(global), "r"(word) : "memory");
 }
 inline void peek(unsigned (&words)[4], const unsigned* global) {
-  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(global)
                : "memory");
@@ -87,6 +87,26 @@ inline void copy_async(void* shared, const void* global, int valid_bytes) {
     static_cast<char*>(shared)[i] = static_cast<const char*>(global)[i];
   }
 #endif
+}
+
+/// The same for all 16 bytes or none, which takes far fewer instructions.
+inline void copy_or_clear(void* shared, const void* global, bool copies) {
+#ifdef HAS_ASYNC_COPY
+  asm volatile(
+      "{\n.reg .pred clears;\nsetp.eq.b32 clears, %2, 0;\n"
+      "cp.async.cg.shared.global [%0], [%1], 16, clears;\n}" ::"r"(shared_address(shared)),
+      "l"(global), "r"(int{copies})
+      : "memory");
+#else
+  copy_async(shared, global, copies ? 16 : 0);
+#endif
+}
+
+/// Hides how a pointer came about, so that the compiler keeps it and does not work it out again.
+template <class T>
+inline T* settled(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
 }
 
 /// As `copy_async`, for a reader that will want the bytes that follow too. Memory delivers long

@@ -99,26 +99,34 @@ struct SharedState {
     sync_block();
   }
 
-  static void collect(const unsigned* board, unsigned turn, float (&state)[kRows][kDepth]) {
-    constexpr int kLooks = (kRows * kUnits + 4 * kThreads - 1) / (4 * kThreads);
-    const auto place = [](int look) { return (look * kThreads + int(threadIdx.x)) * 4; };
-    unsigned words[kLooks][4];
-    for (bool is_whole = false; !is_whole;) {
+  /// Looks again and again at the `kLooks` packs that `place` gives, until all are of this turn.
+  template <int kLooks, class Place>
+  static void await_words(unsigned (*words)[4], const unsigned* board, unsigned turn, Place place) {
+    for (unsigned stale = 1; stale != 0;) {
 #pragma unroll
-      for (int look = 0; look < kLooks; ++look) {
-        if (place(look) < kRows * kUnits) peek(words[look], board + place(look));
-      }
-      is_whole = true;
+      for (int look = 0; look < kLooks; ++look) peek(words[look], board + place(look));
+      stale = 0;
 #pragma unroll
       for (int at = 0; at < 4 * kLooks; ++at) {
-        if (place(at / 4) >= kRows * kUnits || words[at / 4][at % 4] % 2 == turn) continue;
-        is_whole = false;
-        expect_change(board + place(at / 4) + at % 4, words[at / 4][at % 4]);
+        const unsigned word = words[at / 4][at % 4];
+        stale |= (word ^ turn) & 1;
+        if (word % 2 != turn) expect_change(board + place(at / 4) + at % 4, word);
       }
     }
+  }
+
+  static void collect(const unsigned* board, unsigned turn, float (&state)[kRows][kDepth]) {
+    constexpr int kLooks = (kRows * kUnits + 4 * kThreads - 1) / (4 * kThreads);
+    if (threadIdx.x * 4 >= kRows * kUnits) return;
+    const auto place = [](int look) {
+      return lesser<unsigned>((look * kThreads + threadIdx.x) * 4, kRows * kUnits - 4);
+    };
+    unsigned words[kLooks][4];
+    // Waiting on a large board as a whole would crowd L2, and delay the very words it waits for.
+    if constexpr (kLooks > 2) await_words<1>(words, board, turn, place);
+    await_words<kLooks>(words, board, turn, place);
 #pragma unroll
     for (int look = 0; look < kLooks; ++look) {
-      if (place(look) >= kRows * kUnits) continue;
       Pack<float, 4> values;
 #pragma unroll
       for (int at = 0; at < 4; ++at)

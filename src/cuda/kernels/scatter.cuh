@@ -31,12 +31,23 @@ struct Scatter {
     const long long position = position_at(rank);
     if (position < 0 || position_at(rank - 1) == position) return;
     Packed total = load_pack<kLanes>(target_at(position));
-    for (long long next = rank; position_at(next) == position; ++next) {
+    const long long end = end_of_run(position);
+#pragma unroll 8
+    for (long long next = rank; next < end; ++next) {
       const Packed update = update_at(next);
       for (int lane = 0; lane < kLanes; ++lane)
         total.lane[lane] = combine(total.lane[lane], update.lane[lane]);
     }
     store_pack(target_at(position), total);
+  }
+
+  /// Knowing it first lets the loads of a long run overlap.
+  long long end_of_run(long long position) const {
+    long long step = 1;
+    while (position_at(rank + step) == position) step *= 2;
+    long long last = rank + step / 2;
+    for (step /= 4; step > 0; step /= 2) last += position_at(last + step) == position ? step : 0;
+    return last + 1;
   }
 
   long long row_at(long long at) const { return order != nullptr ? order[at] : at; }

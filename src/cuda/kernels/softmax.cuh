@@ -88,7 +88,7 @@ struct RunningSoftmax {
 template <class Problem, class Tile, class Index, class RowOf>
 inline void fill_rows(Tile& tile, const typename Problem::Element* matrix, Index stride, Index end,
                       RowOf row_of) {
-  tile.template fill<Problem::kThreads>(Problem::kWidth, [&](int line) {
+  tile.template fill<Problem::kThreads>(Problem::kWidth, [&](int /*number*/, int line) {
     return Line<typename Problem::Element>{matrix + row_of(line) * stride, row_of(line) < end};
   });
 }

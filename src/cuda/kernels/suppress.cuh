@@ -24,8 +24,8 @@ struct Suppression {
   const Box* all_boxes;
   const float* scores;
   long long* kept;
-  char* workspace;  ///< For `most` boxes, two words for each warp of each block, and `length`
-                    ///< candidates.
+  char* workspace;  ///< For each block's `share()` of boxes, two words for each of its warps, and
+                    ///< `length` candidates.
   unsigned length;
   unsigned most;
   float threshold;
@@ -60,7 +60,7 @@ struct Suppression {
       if (part() == 0 && has_bit(flags[member() / 32]) && place < most &&
           place % kBlocks == rank()) {
         kept[place] = number;
-        kept_boxes()[place] = box;
+        kept_boxes(rank())[place / kBlocks] = box;
       }
       sync_block();
     }
@@ -77,8 +77,12 @@ struct Suppression {
   static unsigned lanes_below() { return (1U << own_lane()) - 1; }
   static bool has_bit(unsigned word) { return (word >> own_lane() & 1) != 0; }
 
-  Box* kept_boxes() const { return reinterpret_cast<Box*>(workspace); }
-  unsigned* verdicts() const { return reinterpret_cast<unsigned*>(kept_boxes() + most); }
+  /// The room for the kept boxes of one block, in whole runs of 32.
+  unsigned share() const { return (most + 32 * kBlocks - 1) / (32 * kBlocks) * 32; }
+  Box* kept_boxes(unsigned block) const {
+    return reinterpret_cast<Box*>(workspace) + block * share();
+  }
+  unsigned* verdicts() const { return reinterpret_cast<unsigned*>(kept_boxes(kBlocks)); }
   Candidate* long_list() const {
     return reinterpret_cast<Candidate*>(verdicts() + 2 * kBlocks * kWarps);
   }
@@ -132,13 +136,34 @@ struct Suppression {
     return long_list();
   }
 
+  /// A bit for each of the first `count` in a run of 32 boxes that overlaps `box`. Few even touch
+  /// it, and finding those takes no branch and no division.
+  unsigned overlaps(const Box& box, const Box* run, int count) const {
+    if (count <= 0) return 0;
+    unsigned touching = 0;
+#pragma unroll
+    for (int bit = 0; bit < 32; ++bit) {
+      const Box other = run[bit];
+      const bool touches = (box.bottom > other.top) & (other.bottom > box.top) &
+                           (box.right > other.left) & (other.right > box.left);
+      if (touches) touching |= 1U << bit;
+    }
+    if (count < 32) touching &= (1U << count) - 1;
+    unsigned bits = 0;
+    for (; touching != 0; touching &= touching - 1) {
+      const unsigned lowest = touching & -touching;
+      if (boxes::overlap(box, run[count_ones(lowest - 1)], threshold)) bits |= lowest;
+    }
+    return bits;
+  }
+
   /// A block compares with the kept boxes that it wrote itself. Tiles take `turn`s at the verdicts,
   /// so that a block may run ahead.
   bool survives_earlier_tiles(const Box& box, bool exists, unsigned total, unsigned turn) const {
     bool survives = exists;
-#pragma unroll 4
-    for (unsigned place = part() * kBlocks + rank(); place < total; place += kParts * kBlocks) {
-      survives &= !boxes::overlap(box, kept_boxes()[place], threshold);
+    const auto count = static_cast<int>((total + kBlocks - 1 - rank()) / kBlocks);
+    for (int first = part() * 32; first < count && survives; first += kParts * 32) {
+      survives = overlaps(box, kept_boxes(rank()) + first, count - first) == 0;
     }
     unsigned* words = kBlocks > 1 ? verdicts() + turn * kBlocks * kWarps : shared().words;
     const unsigned own = ballot(survives);
@@ -156,11 +181,8 @@ struct Suppression {
   const unsigned* decide_tile(const Box& box, bool survives) const {
     Shared& all = shared();
     for (int word = part(); word < kTileWords; word += kParts) {
-      unsigned bits = 0;
-      for (int bit = 0; survives && bit < lesser(32, member() - word * 32); ++bit) {
-        bits |= boxes::overlap(box, all.tile[word * 32 + bit], threshold) ? 1U << bit : 0;
-      }
-      all.suppressors[word][member()] = bits;
+      all.suppressors[word][member()] =
+          overlaps(box, all.tile + word * 32, survives ? member() - word * 32 : 0);
     }
     bool is_undecided = survives;
     bool is_kept = false;

@@ -70,6 +70,16 @@ struct alignas(16) Tile {
     }
   }
 
+  template <int kThreads>
+  static constexpr int kChunksEach = (kLines * kChunks + kThreads - 1) / kThreads;
+
+  /// One of this thread's chunks. As a rule they all have the same place in their lines.
+  template <int kThreads>
+  T* own_chunk(int line, int offset) {
+    const bool are_alike = kThreads % (8 * kChunks) == 0;
+    return &lines[line][place(are_alike ? threadIdx.x / kChunks : line, offset)];
+  }
+
   /// Visits this thread's share of the chunks, with a number that counts them from 0.
   template <int kThreads, class Visit>
   static void for_each_chunk(Visit visit) {
@@ -90,19 +100,23 @@ struct alignas(16) Tile {
     return copies ? static_cast<int>(lesser<Index>(length - offset, kChunk) * sizeof(T)) : 0;
   }
 
-  /// Starts the block's copy of the tile. `source(line)` gives a Line, whose elements from `length`
-  /// on are taken as zeros.
-  template <int kThreads, class Index, class Source>
+  /// Starts the block's copy of the tile. `source(number, line)` gives the Line of each chunk. Its
+  /// elements from `length` on are taken as zeros. `kIsWhole` says that no chunk straddles that.
+  template <int kThreads, bool kIsWhole = false, class Index, class Source>
   void fill(Index length, Source source) {
 #ifdef HAS_ASYNC_COPY
-    for_each_chunk<kThreads>([&](int /*number*/, int line, int offset) {
-      const Line<T> from = source(line);
-      copy_async(&lines[line][place(line, offset)], from.start + offset,
-                 valid_bytes(from, length, offset));
+    for_each_chunk<kThreads>([&](int number, int line, int offset) {
+      const Line<T> from = source(number, line);
+      T* to = own_chunk<kThreads>(line, offset);
+      if constexpr (kIsWhole) {
+        copy_or_clear(to, from.start + offset, from.exists && offset < length);
+      } else {
+        copy_async(to, from.start + offset, valid_bytes(from, length, offset));
+      }
     });
 #else
     InFlight<kThreads> chunks;
-    chunks.template fill<kThreads>(length, source);
+    chunks.template fill<kThreads, kIsWhole>(length, source);
     chunks.land(*this);
 #endif
   }
@@ -111,17 +125,16 @@ struct alignas(16) Tile {
   /// loads be under way at once, and during other work.
   template <int kThreads>
   struct InFlight {
-    static constexpr bool kAlongDepth = kRunsAlongDepth;
-
-    Pack<unsigned, 4> words[(kLines * kChunks + kThreads - 1) / kThreads];
-    int bytes[(kLines * kChunks + kThreads - 1) / kThreads];
+    Pack<unsigned, 4> words[kChunksEach<kThreads>];
+    int bytes[kChunksEach<kThreads>];
 
     /// As a tile's own. A chunk is read whole if any of it exists: it is aligned, so that is safe.
-    template <int, class Index, class Source>
+    template <int, bool kIsWhole = false, class Index, class Source>
     void fill(Index length, Source source) {
       for_each_chunk<kThreads>([&](int number, int line, int offset) {
-        const Line<T> from = source(line);
-        bytes[number] = valid_bytes(from, length, offset);
+        const Line<T> from = source(number, line);
+        bytes[number] = kIsWhole ? (from.exists && offset < length ? 16 : 0)
+                                 : valid_bytes(from, length, offset);
         words[number] = {};
         if (bytes[number] > 0)
           words[number] = load_pack<4>(reinterpret_cast<const unsigned*>(from.start + offset));
@@ -138,7 +151,8 @@ struct alignas(16) Tile {
             if (kept < 4) chunk.lane[word] &= (1U << 8 * kept) - 1;
           }
         }
-        store_pack<4>(reinterpret_cast<unsigned*>(&tile.lines[line][place(line, offset)]), chunk);
+        store_pack<4>(reinterpret_cast<unsigned*>(tile.template own_chunk<kThreads>(line, offset)),
+                      chunk);
       });
     }
   };

@@ -68,8 +68,8 @@ inline void multiply_on_tensor_cores(Sum (&sums)[kSlabs][kSums], const A& a, int
   }
 }
 
-template <int kSlabs, int kSums, class A, class B>
-inline void multiply_plainly(float (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
+template <class Sum, int kSlabs, int kSums, class A, class B>
+inline void multiply_plainly(Sum (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
                              int column) {
   const int group = own_lane() / 4;
   const int member = own_lane() % 4;
@@ -77,12 +77,12 @@ inline void multiply_plainly(float (&sums)[kSlabs][kSums], const A& a, int row, 
   for (int depth = 0; depth < A::kDepth; ++depth) {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      const float left[2] = {scalar::cast<float>(a.at(row + slab * 16 + group, depth)),
-                             scalar::cast<float>(a.at(row + slab * 16 + 8 + group, depth))};
+      const Sum left[2] = {scalar::cast<Sum>(a.at(row + slab * 16 + group, depth)),
+                           scalar::cast<Sum>(a.at(row + slab * 16 + 8 + group, depth))};
 #pragma unroll
       for (int at = 0; at < kSums; ++at) {
-        sums[slab][at] += left[at % 4 / 2] * scalar::cast<float>(b.at(
-                                                 column + at / 4 * 8 + 2 * member + at % 2, depth));
+        sums[slab][at] += left[at % 4 / 2] *
+                          scalar::cast<Sum>(b.at(column + at / 4 * 8 + 2 * member + at % 2, depth));
       }
     }
   }

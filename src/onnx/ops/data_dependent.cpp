@@ -154,10 +154,14 @@ Values distinct_rows(const Context& node, const Value& rows, bool sorted) {
   const Value starts = squeeze(differs, 1) | equal(position, 0);
   const Value group = prefix(ScalarOp::Add, cast(starts, DType::Int64), 0) - 1;
 
-  Value firsts =
-      scatter_distinct(zeros + ir::scalar(length), where(starts, group, integer(-1)), order);
+  const auto of_starts = [&](const Value& values) {
+    return scatter_distinct(zeros + ir::scalar(length), where(starts, group, integer(-1)), values);
+  };
+  Value firsts = of_starts(order);
   Value inverse = scatter_distinct(zeros, order, group);
-  Value counts = scatter(zeros, group, zeros + 1, ScalarOp::Add);
+  const Value begins = of_starts(position);
+  Value counts =
+      ir::concat({slice(begins, 0, 1, length - 1), reshape(ir::scalar(length), {1})}, 0) - begins;
   if (!sorted) {
     const Value by_appearance = arg_sort(firsts, 0, false);
     firsts = gather(firsts, 0, by_appearance);

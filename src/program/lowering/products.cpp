@@ -157,7 +157,9 @@ void ProductLowering::add_packed_matmul(const Value& x) {
   const View b{dense_constant(codes), 0, {codes.size(1), 1}};
   Packing packing{bits, block, dense_constant(scales)};
   if (zeros) packing.zeros = dense_constant(zeros);
-  add_product({{}, x.size(0), x.size(1), x.operand(0).size(1), a, b, {}, packing}, x);
+  MatMulStep step{{}, x.size(0), x.size(1), x.operand(0).size(1), a, b, {}, packing};
+  step.has_many_rows = !scheduler_.target().has_few_packed_rows(x.size(0));
+  add_product(std::move(step), x);
 }
 
 void ProductLowering::add_matmul(const Value& x) {

@@ -54,6 +54,10 @@ class Rewriter {
     return kernel_.instructions.size() - 1;
   }
 
+  size_t literal(DType dtype, double value) {
+    return add({.kind = Kind::Literal, .dtype = dtype, .bits = ir::Scalar::of(dtype, value).bits});
+  }
+
   Fact copy(Instruction instruction, std::optional<Range> range = {}) {
     for (size_t& operand : instruction.operands) operand = facts_[operand].position;
     return {add(std::move(instruction)), range};
@@ -73,6 +77,8 @@ class Rewriter {
       return copy(instruction, Range{*value, *value});
     }
     if (instruction.kind != Kind::Map) return copy(instruction);
+    if (instruction.op == ScalarOp::Max && is_byte(instruction.dtype))
+      return raise_code(instruction);
     if (instruction.dtype != DType::Float32) return follow_code(instruction);
     switch (instruction.op) {
       case ScalarOp::Cast: return decode(instruction);
@@ -108,13 +114,31 @@ class Rewriter {
     return code;
   }
 
+  /// Raises the rounded sum, which spares widening the byte.
+  Fact raise_code(const Instruction& maximum) {
+    Fact code = facts_[maximum.operands[0]];
+    const Instruction& limit = old_[maximum.operands[1]];
+    if (!code.sum || !code.range || limit.kind != Kind::Literal) return copy(maximum);
+    const double least = ir::Scalar{limit.dtype, limit.bits}.to_double();
+    code.range = Range{std::max(code.range->lowest, least), std::max(code.range->highest, least)};
+    code.sum = add({Kind::Map,
+                    DType::Float32,
+                    ScalarOp::Max,
+                    {*code.sum, literal(DType::Float32, kRounder - code.shift + least)}});
+    size_t word = add({Kind::Map, DType::Int32, ScalarOp::Bitcast, {*code.sum}});
+    if (code.shift != 0)
+      word =
+          add({Kind::Map, DType::Int32, ScalarOp::Add, {word, literal(DType::Int32, code.shift)}});
+    code.position = add({Kind::Map, maximum.dtype, ScalarOp::Cast, {word}});
+    return code;
+  }
+
   Fact decode(const Instruction& cast) {
     const DType source = old_[cast.operands[0]].dtype;
     const Fact& code = facts_[cast.operands[0]];
     if (!is_byte(source)) return copy(cast);
     if (!code.sum) return copy(cast, range_of(source));
-    const uint64_t bits = ir::Scalar::of(DType::Float32, kRounder - code.shift).bits;
-    const size_t rounder = add({.kind = Kind::Literal, .dtype = DType::Float32, .bits = bits});
+    const size_t rounder = literal(DType::Float32, kRounder - code.shift);
     return {add({Kind::Map, DType::Float32, ScalarOp::Subtract, {*code.sum, rounder}}), code.range};
   }
 

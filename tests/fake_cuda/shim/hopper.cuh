@@ -19,6 +19,7 @@ inline void initialize(Barrier* barrier, int arrivals) {
   simulator::initialize_barrier(barrier, arrivals);
 }
 inline void publish_barriers() {}
+inline void publish_stores() {}
 inline void arrive(Barrier* barrier) { simulator::arrive(barrier, 0); }
 inline void arrive_expecting(Barrier* barrier, int bytes) { simulator::arrive(barrier, bytes); }
 inline void await(Barrier* barrier, int parity) { simulator::await_phase(barrier, parity); }

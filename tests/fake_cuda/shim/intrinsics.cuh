@@ -73,6 +73,15 @@ inline void peek(unsigned (&words)[4], const unsigned* global) {
 
 inline void prefetch_line(const void* /*global*/) {}
 
+inline void copy_or_clear(void* shared, const void* global, bool copies) {
+  copy_async(shared, global, copies ? 16 : 0);
+}
+
+template <class T>
+inline T* settled(T* pointer) {
+  return pointer;
+}
+
 inline void stream_async(void* shared, const void* global, int valid_bytes) {
   copy_async(shared, global, valid_bytes);
 }

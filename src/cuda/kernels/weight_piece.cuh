@@ -1,4 +1,4 @@
-// A piece of a column of weights: the 16 bytes that one thread of gemv.cuh takes at a time.
+// A piece of a column of weights: the 16 bytes that one thread takes at a time.
 #pragma once
 
 #include "prelude.cuh"
@@ -92,6 +92,15 @@ struct WeightPiece {
         halves.lane[at] = scalar::cast<T>(unscaled(run, at) * scale(run));
       return scalar::bitcast<Words>(halves);
     }
+  }
+
+  /// A run as halves, in the order of the depth.
+  Words in_order(int run) const {
+    const Words halves = pairs(run);
+    if constexpr (!kIsInterleaved) return halves;
+    const auto& [a, b, c, d] = halves.lane;
+    return {{permute_bytes(a, b, 0x5410), permute_bytes(c, d, 0x5410), permute_bytes(a, b, 0x7632),
+             permute_bytes(c, d, 0x7632)}};
   }
 
   static Words like_pairs(const Words& halves) {
