@@ -24,6 +24,42 @@ def test_other_counts_need_no_new_program(device):
     assert compiles(compare(model, [{"x": normal(n)} for n in (100, 200, 31)], device)) == 2
 
 
+@pytest.mark.parametrize(("start", "end"), [(0, 10), (-10, 9999), (3, -2)])
+def test_a_slice_of_a_count_needs_no_new_program(start, end, device):
+    model = parse(f"""g (float[200] x, bool[200] keep) => (float[?] y)
+        <int64[1] start = {{{start}}}, int64[1] end = {{{end}}}> {{
+        some = Compress(x, keep)
+        y = Slice(some, start, end)
+    }}""")
+    feeds = [{"x": normal(200), "keep": np.arange(200) < count} for count in (150, 7, 10, 11)]
+    assert compiles(compare(model, feeds, device)) == 2
+    compare(model, [{"x": normal(200), "keep": np.arange(200) < n} for n in range(7)], device)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("kind", ["float", "int64"])
+def test_the_best_of_a_count_needs_no_new_program(kind, largest, device):
+    model = parse(f"""g ({kind}[9000] x, bool[9000] keep) => ({kind}[?] y, int64[?] at)
+        <int64[1] most = {{20}}> {{
+        some = Compress(x, keep)
+        count = Shape(some)
+        k = Min(count, most)
+        y, at = TopK<largest = {largest}>(some, k)
+    }}""")
+    x = np.random.default_rng(0).integers(-50, 50, 9000)
+    x[[0, 5]], x[[2, 6]] = np.iinfo(np.int64).min, np.iinfo(np.int64).max  # As the padding is.
+    if kind == "float":
+        x = np.float32(np.where(np.abs(np.float64(x)) > 50, np.copysign(np.inf, x), x))
+        x[[3, 7]] = np.nan
+    session = load(model, device)
+    for count in (9000, 8, 20, 21, 320, 4097, 2):
+        ranks = np.unique(x[:count], return_inverse=True)[1]
+        at = np.argsort(-ranks if largest else ranks, kind="stable")[:20]
+        results = session.run({"x": x, "keep": np.arange(9000) < count})
+        assert_same(list(results.values()), [x[at], at])
+    assert compiles(session) == 2
+
+
 def test_weights_stay_constants_after_a_wait(device):
     model = parse("""g (float[n, 2] x, bool[n] keep) => (float[?, 2] y, float[n, 2] z)
         <float[2, 2] w = {1, 2, 3, 4}> {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/symbols.hpp"
+
 namespace hotloop::onnx {
 
 Value input_of_rank(const Context& node, size_t index, size_t rank) {
@@ -81,6 +83,15 @@ bool at_most(const Dim& a, const Dim& b) {
     if (const auto room = upper_bound(b - a); room && *room < 0) return false;
   }
   return a <= b;
+}
+
+bool follows_data(const Dim& size) {
+  bool follows = false;
+  size.visit([&](const ir::Atom& atom) {
+    follows |= atom.kind == ir::AtomKind::Symbol &&
+               atom.table->sources()[atom.id].kind == ir::SymbolSource::Kind::Element;
+  });
+  return follows;
 }
 
 Dim size_or_zero(const Dim& size) { return at_most(1, size) ? size : Dim(0); }

@@ -64,6 +64,10 @@ Shape with(Shape shape, int64_t axis, const Dim& entry);
 /// Asks whether `a <= b`. Inside a loop, it first asks whether that holds in every iteration.
 bool at_most(const Dim& a, const Dim& b);
 
+/// Whether it follows from elements, as a count of detections does, and not just from inputs'
+/// sizes. It may then be anything from call to call, so each question asked of it costs a program.
+bool follows_data(const Dim& size);
+
 /// `size` if it is positive, and otherwise the constant 0.
 Dim size_or_zero(const Dim& size);
 

@@ -14,6 +14,10 @@ constexpr int64_t kLeastSurplus = 16;
 /// Fewer elements than this are sorted in about the time that a few more kernels take to start.
 constexpr int64_t kFewestElements = 4096;
 
+/// A row whose length follows data is padded to a block for each of up to this many results, so
+/// that one program serves it however short or long it is.
+constexpr int64_t kMostPadded = 4096;
+
 /// The best element of each block, along the last axis. Min would let a NaN hide the numbers beside
 /// it, so the smallest floats are found by their order keys.
 Value best_of_blocks(const Value& blocks, bool largest) {
@@ -48,19 +52,39 @@ Value top_by_blocks(const Value& x, const Dim& count, int64_t width, bool larges
   return take_along(positions, -1, slice(order, -1, 0, count));
 }
 
+/// The width of the blocks, if they are worth it.
+std::optional<int64_t> block_width(const Value& x, int64_t axis, const Dim& count) {
+  const Dim& length = x.size(axis);
+  if (count.is(0)) return std::nullopt;
+  if (follows_data(length))
+    return proven_at_most(count, kMostPadded) ? std::optional(kLeastSurplus) : std::nullopt;
+  if (!at_most(kFewestElements, count_of(x.shape())) || !at_most(kLeastSurplus * count, length))
+    return std::nullopt;
+
+  // With this width, there are about as many blocks to sort as elements in the chosen ones.
+  const double surplus = static_cast<double>(length.hint()) / static_cast<double>(count.hint());
+  const auto width =
+      static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::sqrt(surplus))));
+  return at_most(count * width, length) ? std::optional(width) : std::nullopt;
+}
+
+/// Fills the last axis up to `count` whole blocks or more, with what the order puts last.
+Value padded_to_blocks(const Value& x, const Dim& count, int64_t width, bool largest) {
+  const Value last =
+      !largest && is_float(x.dtype())
+          ? ir::scalar(x.dtype(), NAN)
+          : ir::scalar(identity_of(largest ? ScalarOp::Max : ScalarOp::Min, x.dtype()));
+  const Dim& length = x.size(-1);
+  return pad_axis(x, -1, 0, width * max(ceil_div(length, width), count) - length, last);
+}
+
 }  // namespace
 
 Value top_positions(const Value& x, int64_t axis, const Dim& count, bool largest) {
-  const Dim& length = x.size(axis);
-  if (!count.is(0) && at_most(kFewestElements, count_of(x.shape())) &&
-      at_most(kLeastSurplus * count, length)) {
-    // With this width, there are about as many blocks to sort as elements in the chosen ones.
-    const double surplus = static_cast<double>(length.hint()) / static_cast<double>(count.hint());
-    const auto width =
-        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::sqrt(surplus))));
-    if (at_most(count * width, length)) {
-      return move_axis(top_by_blocks(move_axis(x, axis, -1), count, width, largest), -1, axis);
-    }
+  if (const std::optional<int64_t> width = block_width(x, axis, count)) {
+    Value rows = move_axis(x, axis, -1);
+    if (follows_data(rows.size(-1))) rows = padded_to_blocks(rows, count, *width, largest);
+    return move_axis(top_by_blocks(rows, count, *width, largest), -1, axis);
   }
   if (count.is(1) && largest) return arg_extreme(ScalarOp::Max, x, axis);
   return slice(arg_sort(x, axis, largest), axis, 0, count);

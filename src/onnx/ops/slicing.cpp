@@ -24,7 +24,10 @@ Axes listed_or_leading_axes(const Context& node, size_t index, size_t rank, size
 Dim resolve(const Dim& bound, const Dim& size, const Dim& lowest, const Dim& highest) {
   if (bound.is_constant() && bound.constant() >= kBeyondAnySize) return highest;
   if (bound.is_constant() && bound.constant() <= -kBeyondAnySize) return lowest;
-  if (at_most(0, bound)) return at_most(bound, highest) ? bound : highest;
+  const bool is_from_start = at_most(0, bound);
+  if (follows_data(size) && bound.is_constant())
+    return is_from_start ? min(bound, highest) : max(bound + size, lowest);
+  if (is_from_start) return at_most(bound, highest) ? bound : highest;
   return at_most(lowest - size, bound) ? bound + size : lowest;
 }
 
