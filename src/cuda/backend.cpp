@@ -160,9 +160,7 @@ class CudaBackend final : public Backend {
             .signed_bytes = true,
             .float8_operands = runtime_.capabilities.float8 && options.precision != Precision::FP32,
             .most_packed_rows = 16,
-            .most_rows_unpacking = !runtime_.capabilities.wgmma ? 0
-                                   : std::getenv("XROWS")       ? std::atoll(std::getenv("XROWS"))
-                                                                : 256,
+            .most_rows_unpacking = runtime_.capabilities.wgmma ? 256 : 0,
             .prologue_bytes = 32 << 10,
             .fuses_attention = true,
             .operand_alignment = 16,

@@ -12,7 +12,9 @@ namespace {
 constexpr int kClusterParts = 8;
 constexpr int kMostBlocks = 8;  ///< Of a cluster.
 constexpr int kCooperativeThreads = 256;
-constexpr int kMostCooperativeRows = 16;
+
+/// Of one copy of the weights. With 16, a step took longer than a launch on the tensor cores does.
+constexpr int kMostCooperativeRows = 4;
 
 /// What a thread needs beside its weights and sums.
 constexpr int kOtherRegisters = 32;
@@ -109,7 +111,7 @@ class Recurrence final : public StepKernels {
     };
     for (int parts = kClusterParts; parts <= 32; parts *= 2) {
       const auto blocks = static_cast<int>(ceil_div(cell_.units(), kCooperativeThreads / parts));
-      for (int together = 1; together <= std::min(parts, std::getenv("XLSTM") ? std::atoi(std::getenv("XLSTM")) : kMostCooperativeRows); together *= 2) {
+      for (int together = 1; together <= std::min(parts, kMostCooperativeRows); together *= 2) {
         const Form form{blocks, together, parts, true};
         const int64_t copies = ceil_div(rows, together);
         if (fits(form) &&
