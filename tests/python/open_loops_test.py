@@ -22,7 +22,8 @@ HALVING = parse("""g (float[n, 4] x, int64 most) => (float[n, 4] y, int64 steps,
 }""")
 
 # It follows `links` from entry 0 until it meets a 0.
-WALK = parse("""g (int64[n] links) => (int64 length) <bool yes = {1}, int64 zero = {0}, int64 one = {1}> {
+WALK = parse("""g (int64[n] links) => (int64 length)
+    <bool yes = {1}, int64 zero = {0}, int64 one = {1}> {
     last, length = Loop("", yes, zero, zero) <body = b (int64 i, bool go, int64 at, int64 k)
         => (bool on, int64 next, int64 l) {
         next = Gather(links, at) l = Add(k, one) on = Greater(next, zero)

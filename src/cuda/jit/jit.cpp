@@ -1,5 +1,6 @@
 #include "cuda/jit/jit.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "base/dump.hpp"

@@ -1,5 +1,6 @@
 #include "runtime/segments/program_cache.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "base/dump.hpp"
