@@ -4,6 +4,8 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+#include <sys/mman.h>
+
 #include <array>
 #include <new>
 
@@ -44,6 +46,15 @@ constexpr std::array<DTypeFacts, 23> kDTypes = {{
     {"uint2", 1},
 }};
 
+/// glibc maps a block of 32 MiB or more afresh each time, and a fault for each of its small pages
+/// would take longer than most kernels do to fill it.
+void prefer_huge_pages(char* data, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (bytes < 16 * kHugePage) return;
+  const size_t before = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  madvise(data + before, (bytes - before) / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 /// Aligned by hand: glibc cannot reuse an aligned block for another of the same size, so the heap
 /// would grow by a whole copy of the weights each time that they are laid out anew.
 std::shared_ptr<void> allocate(size_t bytes) {
@@ -54,6 +65,7 @@ std::shared_ptr<void> allocate(size_t bytes) {
                       bytes);
   }
   char* const data = block + -reinterpret_cast<uintptr_t>(block) % kAlignment;
+  prefer_huge_pages(data, bytes);
 #ifdef ASAN_POISON_MEMORY_REGION
   ASAN_POISON_MEMORY_REGION(block, data - block);
   ASAN_POISON_MEMORY_REGION(data + bytes, block + kAlignment - data);
