@@ -61,7 +61,7 @@ void multiply_tile(Tile<Isa>* tile, const ConvShape* sizes, const Window* window
         const bool inside = y >= 0 && y < height && x >= 0 && x < width;
         pixels[i] = inside ? windows[i].image + (y * width + x) * shape.channels : zeros;
       }
-#pragma GCC unroll 4
+#pragma GCC unroll 1  // Unrolled, it keeps a sum in memory.
       for (int64_t channel = 0; channel < shape.channels; ++channel, weights += kPanel<Isa>) {
         Vector first;
         Vector second;

@@ -47,6 +47,7 @@ void multiply_panel(const Panel* given) {
       rows[i] = panel.a + (first + std::min(i, count - 1)) * panel.row_stride;
     Vector low[kTileRows] = {};
     Vector high[kTileRows] = {};
+#pragma GCC unroll 1  // Unrolled, it keeps a sum in memory.
     for (int64_t k = 0; k < panel.depth; ++k) {
       Vector left;
       Vector right;

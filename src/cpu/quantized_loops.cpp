@@ -11,8 +11,8 @@
 namespace hotloop::cpu {
 namespace {
 
-constexpr int64_t kBlockRows = 4;
-constexpr int64_t kBlockColumns = 3;  // With 4 rows, the sums and operands fill 16 registers.
+constexpr int64_t kBlockRows = 2;
+constexpr int64_t kBlockColumns = 4;  // With more, some of the sums are kept in memory.
 constexpr int64_t kDepthMultiple = 32;
 
 template <int64_t kRows>
@@ -20,9 +20,9 @@ void multiply_block(int32_t* result, int64_t pitch, int64_t columns, const int16
                     const int16_t* b, int64_t depth) {
   std::array<std::array<int32_t, kBlockColumns>, kRows> sums{};
   for (int64_t k = 0; k < depth / kDepthMultiple * kDepthMultiple; ++k) {
-#pragma GCC unroll 4
+#pragma GCC unroll 2
     for (int64_t row = 0; row < kRows; ++row) {
-#pragma GCC unroll 3
+#pragma GCC unroll 4
       for (int64_t column = 0; column < kBlockColumns; ++column) {
         sums[row][column] += a[row * depth + k] * b[column * depth + k];
       }
