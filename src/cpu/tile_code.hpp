@@ -38,6 +38,11 @@ struct Offsets {
   Spread element_spread = kUniform;
 };
 
+struct Place {
+  BufferId buffer = 0;
+  Offsets offsets;
+};
+
 struct TileOp {
   enum class Kind : uint8_t {
     Literal,        ///< `bits`.
@@ -66,9 +71,10 @@ struct TileOp {
   std::array<Operand, 3> operands;
   size_t operand_count = 0;
 
-  /// The value lies dense in `buffer` at `offsets`, and not at `scratch`: a Load copies nothing,
-  /// and a Map does the work of a Store.
-  bool in_buffer = false;
+  /// Where the value lies dense, if not at `scratch`. That is either the place of a Load, which
+  /// then copies nothing, or that of a Store, whose work the operation then does.
+  std::optional<Place> home;
+  bool reads_in_place = false;
   size_t scratch = 0;
   BufferId buffer = 0;
   Offsets offsets;

@@ -293,7 +293,8 @@ class Builder {
 
   Slot load(const Instruction& instruction, const Slots& gathered) {
     TileNode node = access(Kind::Load, instruction.buffer, instruction.index, gathered);
-    node.op.in_buffer = is_dense(node.op.offsets, node.op.spread, tiling_);
+    node.op.reads_in_place = is_dense(node.op.offsets, node.op.spread, tiling_);
+    if (node.op.reads_in_place) node.op.home = {node.op.buffer, node.op.offsets};
     node.op.indexed_copy = ir::gathering_copy(size_of(instruction.dtype));
     return add(std::move(node), instruction.dtype);
   }
@@ -328,6 +329,7 @@ std::vector<Slot> inputs_of(const TileOp& op) {
   for (const auto& slot : {op.offsets.uniform, op.offsets.by_row, op.offsets.by_element}) {
     if (slot) inputs.push_back(*slot);
   }
+  if (op.home && op.home->offsets.uniform) inputs.push_back(*op.home->offsets.uniform);
   return inputs;
 }
 

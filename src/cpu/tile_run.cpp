@@ -123,13 +123,14 @@ class Interpreter {
     return first;
   }
 
-  std::byte* address_of(const TileOp& op) const {
-    return buffers_[op.buffer] + first_of(op.offsets) * op.bytes;
+  /// Of a Place, or of an operation's own.
+  std::byte* address_of(const auto& place, int64_t bytes) const {
+    return buffers_[place.buffer] + first_of(place.offsets) * bytes;
   }
 
   void execute(const std::vector<TileOp>& ops) {
     for (const TileOp& op : ops) {
-      std::byte* result = op.in_buffer ? address_of(op) : scratch_ + op.scratch;
+      std::byte* result = op.home ? address_of(*op.home, op.bytes) : scratch_ + op.scratch;
       slots_[op.slot] = result;
       switch (op.kind) {
         case Kind::Literal:
@@ -140,7 +141,7 @@ class Interpreter {
           break;
         case Kind::Ramp: ramp(op, reinterpret_cast<int64_t*>(result)); break;
         case Kind::Load:
-          if (!op.in_buffer) load(op, result);
+          if (!op.reads_in_place) load(op, result);
           break;
         case Kind::Store: transfer<true>(op, operand(op, 0)); break;
         case Kind::Expand: expand(op, result); break;
@@ -172,14 +173,14 @@ class Interpreter {
   /// Away from an image's edges, clamped rows follow each other, and are read where they lie.
   void load(const TileOp& op, std::byte* tile) const {
     const Offsets& offsets = op.offsets;
-    bool is_dense = op.spread == kByElement && offsets.by_row && !offsets.by_element &&
+    bool is_dense = !op.home && op.spread == kByElement && offsets.by_row && !offsets.by_element &&
                     offsets.column_stride == 1;
     const int64_t* starts = is_dense ? numbers(*offsets.by_row) : nullptr;
     for (int64_t row = 1; is_dense && row < counts_[kByRow]; ++row) {
       is_dense = starts[row] - starts[row - 1] + offsets.row_stride == counts_[kByColumn];
     }
     if (!is_dense) return transfer<false>(op, tile);
-    slots_[op.slot] = address_of(op) + starts[0] * op.bytes;
+    slots_[op.slot] = address_of(op, op.bytes) + starts[0] * op.bytes;
   }
 
   /// Copies between a dense tile and the operation's place in its buffer.
@@ -202,7 +203,7 @@ class Interpreter {
       op.indexed_copy(stores ? memory : dense, stores ? dense : memory, positions, count);
     };
 
-    std::byte* const first = address_of(op);
+    std::byte* const first = address_of(op, op.bytes);
     if (!offsets.by_row && !offsets.by_element) return copy(tile, first, rows);
     if (op.spread == kByRow && offsets.row_stride == 0) {
       return copy_at(tile, first, numbers(*offsets.by_row), rows);

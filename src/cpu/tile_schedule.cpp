@@ -85,18 +85,17 @@ class Scheduler {
   std::vector<bool> live_;
 };
 
-/// Lets each Map write straight into a buffer in place of a dense Store of its value.
+/// Lets each Map and Load write straight into a buffer in place of a dense Store of its value.
 void absorb_stores(Ops& ops, const Tiling& tiling) {
   for (size_t i = ops.size(); i-- > 0;) {
     const TileOp& store = ops[i];
     if (store.kind != Kind::Store || !is_dense(store.offsets, store.spread, tiling)) continue;
     const auto source = std::ranges::find(ops, store.operands[0].slot, &TileOp::slot);
-    if (source == ops.end() || source->in_buffer) continue;
-    if (source->kind != Kind::Map && source->kind != Kind::MapRows) continue;
+    if (source == ops.end() || source->home) continue;
+    if (source->kind != Kind::Map && source->kind != Kind::MapRows && source->kind != Kind::Load)
+      continue;
     if (store.offsets.uniform && *store.offsets.uniform >= source->slot) continue;
-    source->in_buffer = true;
-    source->buffer = store.buffer;
-    source->offsets = store.offsets;
+    source->home = {store.buffer, store.offsets};
     ops.erase(ops.begin() + static_cast<int64_t>(i));
   }
 }
@@ -126,7 +125,7 @@ void assign_scratch(TileCode& code, size_t slots) {
     // Going backwards, a value takes memory at its last use and gives it up where it is made.
     std::map<Slot, TileOp*> unplaced;
     for (TileOp& op : *ops) {
-      const bool needs = !op.in_buffer && op.kind != Kind::Store && op.kind != Kind::Literal;
+      const bool needs = !op.home && op.kind != Kind::Store && op.kind != Kind::Literal;
       if (needs && !lasting[op.slot]) unplaced[op.slot] = &op;
       if (needs && lasting[op.slot]) {
         op.scratch = std::exchange(code.scratch_bytes, code.scratch_bytes + whole_lines(size(op)));

@@ -14,6 +14,9 @@ constexpr int64_t kTileElements = 1024;
 /// A row this long is still kept whole, which spares a reduction its second pass.
 constexpr int64_t kLongestRow = 4096;
 
+/// A tile that is only summed down its columns needs no room, and this spreads the cost of a total.
+constexpr int64_t kTallRows = 16;
+
 /// Waking a thread is worth it for about this many cycles of work.
 constexpr double kCyclesForAThread = 20'000;
 
@@ -94,13 +97,23 @@ class CostModel {
   std::vector<Access> accesses_;
 };
 
-Tiling with_tile(Tiling tiling, size_t rows, size_t columns, int64_t widest) {
+/// Whether the only values that span the inner axes are loads that are reduced as they are.
+bool only_reduces_loads(const Kernel& kernel) {
+  return std::ranges::all_of(kernel.instructions, [&](const Instruction& instruction) {
+    return instruction.kind == Instruction::Kind::Reduce ||
+           std::ranges::none_of(instruction.operands, [&](size_t operand) {
+             return (axes_in(kernel.instructions[operand].index) >> kernel.outer.size()) != 0;
+           });
+  });
+}
+
+Tiling with_tile(Tiling tiling, size_t rows, size_t columns, int64_t widest, int64_t fewest_rows) {
   const int64_t length = tiling.sizes[columns];
   tiling.rows = rows;
   tiling.columns = columns;
   tiling.tile[columns] = length <= widest ? length : std::min(widest, kTileElements);
   tiling.tile[rows] =
-      std::clamp<int64_t>(kTileElements / tiling.tile[columns], 1, tiling.sizes[rows]);
+      std::min(std::max(kTileElements / tiling.tile[columns], fewest_rows), tiling.sizes[rows]);
   if (tiling.tile[rows] == 1) tiling.rows = tiling.rank();
   return tiling;
 }
@@ -162,13 +175,15 @@ Tiling choose_tiling(const Kernel& kernel, int threads) {
   points.rows = points.columns = rank;
 
   const CostModel model(kernel);
+  const bool may_be_tall = only_reduces_loads(kernel);
   Tiling best = points;
   double lowest = rank == 0 ? 0 : HUGE_VAL;
   for (size_t columns = rank; columns-- > 0;) {
     for (size_t rows = rank + 1; rows-- > 0;) {
       if (rows == columns) continue;
       for (const int64_t widest : {points.is_inner(columns) ? kLongestRow : kTileElements, 32L}) {
-        Tiling candidate = with_tile(points, rows, columns, widest);
+        const bool is_tall = may_be_tall && points.is_inner(rows) && !points.is_inner(columns);
+        Tiling candidate = with_tile(points, rows, columns, widest, is_tall ? kTallRows : 1);
         if (const double cycles = model.cycles(candidate); cycles < lowest * 0.99) {
           lowest = cycles;
           best = std::move(candidate);

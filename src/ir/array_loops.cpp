@@ -22,6 +22,9 @@ void transpose_words(uint32_t* to, const uint32_t* from, const CopyAxis& slow,
   // The last square along an axis overlaps the one before.
   for (int64_t next_column = 0; next_column < fast.size; next_column += 4) {
     const int64_t column = std::min(next_column, fast.size - 4);
+    // The processor cannot follow this many streams by itself.
+    for (int64_t i = column; i < column + 4; ++i)
+      __builtin_prefetch(from + i * fast.source_stride + 2 * slow.size, 0, 2);
     for (int64_t next_row = 0; next_row < slow.size; next_row += 4) {
       const int64_t row = std::min(next_row, slow.size - 4);
       const auto in = [&](int64_t i) {
@@ -81,6 +84,7 @@ void copy_block(void* target, const void* source, const CopyAxis& rows, const Co
 
 template <class T>
 void gather(void* target, const void* source, const int64_t* positions, int64_t count) {
+#pragma GCC unroll 8
   for (int64_t i = 0; i < count; ++i) {
     static_cast<T*>(target)[i] = static_cast<const T*>(source)[positions[i]];
   }
