@@ -41,7 +41,7 @@ def _save(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _on_the_cpu(path: Path, feed: Feed) -> Feed:
-    session = open_session(path, ["CPUExecutionProvider"], _THREADS)
+    session = open_session(path, ["CPUExecutionProvider"], _THREADS, exact_bytes=True)
     names = [end.name for end in session.get_outputs() if not is_cache(end.name)]
     return dict(zip(names, session.run(names, feed), strict=True))
 

@@ -30,15 +30,20 @@ def open_session(
     providers: list[str],
     threads: int,
     sizes: dict[str, int] | None = None,
-    **settings: str,
+    settings: dict[str, str] | None = None,
+    exact_bytes: bool = False,
 ) -> Any:
-    """Fixes the free axes named in `sizes`. It fails rather than fall back to another provider."""
+    """Fixes the free axes named in `sizes`. It fails rather than fall back to another provider.
+
+    Without `exact_bytes`, products of bytes saturate on a processor that lacks VNNI.
+    """
     onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.x64quantprecision", f"{exact_bytes:d}")
     for axis, size in (sizes or {}).items():
         options.add_free_dimension_override_by_name(axis, size)
-    chosen = [(provider, settings) for provider in providers]
+    chosen = [(provider, settings or {}) for provider in providers]
     session = onnxruntime.InferenceSession(path, options, providers=chosen, enable_fallback=0)
     if providers[0] not in session.get_providers():
         raise RuntimeError(f"{providers[0]} did not load")
@@ -91,7 +96,8 @@ def _tuned(path: Path, feed: Feed, wanted: Feed, threads: int, *, graph: bool) -
         if axis.dim_param
     }
     settings = {"user_compute_stream": str(stream.cuda_stream), "prefer_nhwc": "1"}
-    session = open_session(path, _CUDA, threads, sizes, enable_cuda_graph=f"{graph:d}", **settings)
+    settings["enable_cuda_graph"] = f"{graph:d}"
+    session = open_session(path, _CUDA, threads, sizes, settings)
     binding, options = session.io_binding(), onnxruntime.RunOptions()
     options.add_run_config_entry("disable_synchronize_execution_providers", "1")
     for name, x in resident.items():
