@@ -18,7 +18,7 @@ namespace {
 /// Each line of the source is used up before the next, since lines a page apart evict each other.
 void transpose_words(uint32_t* to, const uint32_t* from, const CopyAxis& slow,
                      const CopyAxis& fast) {
-  using Four = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+  using Four = uint32_t __attribute__((vector_size(16)));
   // The last square along an axis overlaps the one before.
   for (int64_t next_column = 0; next_column < fast.size; next_column += 4) {
     const int64_t column = std::min(next_column, fast.size - 4);
@@ -28,10 +28,12 @@ void transpose_words(uint32_t* to, const uint32_t* from, const CopyAxis& slow,
     for (int64_t next_row = 0; next_row < slow.size; next_row += 4) {
       const int64_t row = std::min(next_row, slow.size - 4);
       const auto in = [&](int64_t i) {
-        return *reinterpret_cast<const Four*>(from + (column + i) * fast.source_stride + row);
+        Four four;
+        std::memcpy(&four, from + (column + i) * fast.source_stride + row, sizeof(four));
+        return four;
       };
       const auto out = [&](int64_t i, Four four) {
-        *reinterpret_cast<Four*>(to + (row + i) * slow.target_stride + column) = four;
+        std::memcpy(to + (row + i) * slow.target_stride + column, &four, sizeof(four));
       };
       const auto low = [](Four a, Four b) -> Four {
         return __builtin_shufflevector(a, b, 0, 4, 1, 5);
