@@ -34,7 +34,8 @@ DENOISER = make_model(
     filters=(8, 8, 3, 3),
 )
 
-# Two ways to sum the positive values. In the first, a size depends on the data.
+# Two ways to sum the positive values. In the first, a size depends on the data, and the host waits
+# for it if the list could be long.
 SELECTING = make_model("""
     selecting (float[n] values) => (float[1] total) <float zero = {0}> {
         is_positive = Greater (values, zero)
@@ -54,7 +55,7 @@ MASKING = make_model("""
 def main(device: str) -> None:
     random = np.random.default_rng(1)
     image = {"noisy": random.random((1, 8, 16, 16), np.float32)}
-    values = {"values": random.normal(size=1000).astype(np.float32)}
+    values = {"values": random.normal(size=70_000).astype(np.float32)}
 
     for label, model, feed in [
         ("four rounds", DENOISER, image),

@@ -167,6 +167,7 @@ class CudaBackend final : public Backend {
             .weight_alignment = 128,
             .folds_taps = true,
             .extends_concats = true,
+            .waits_are_dear = true,
             .parallelism = int64_t{runtime_.capabilities.resident_threads()},
             .packing_threads = cpu::usable_cores()} {}
 

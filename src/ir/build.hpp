@@ -98,8 +98,8 @@ Value swap_axes(const Value& x, int64_t a, int64_t b);
 Value unsqueeze(const Value& x, int64_t axis);
 Value squeeze(const Value& x, int64_t axis);
 
-/// `count` elements from `start` on. One out of range is a ModelError, unless its position changes
-/// with a loop's iteration: the caller must rule that out.
+/// `count` elements from `start` on. One out of range is a ModelError, unless that depends on a
+/// loop's iteration or on a count: the caller must then rule it out.
 Value slice(const Value& x, int64_t axis, const Dim& start, const Dim& count, const Dim& step = 1);
 
 /// The slice at `position`, without the axis.

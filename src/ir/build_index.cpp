@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "ir/build.hpp"
+#include "ir/dim_parts.hpp"
 
 namespace hotloop::ir {
 namespace {
@@ -35,8 +36,8 @@ Shape part_of(const Shape& shape, size_t start, size_t end) {
 void require_inside(const Value& x, size_t axis, const Dim& first, const Dim& count,
                     const Dim& step) {
   const Dim last = first + (count - 1) * step;
-  if (last.is_indexed() || last.mentions(AtomKind::Iteration)) return;
   const Dim& size = x.shape()[axis];
+  if (last.is_indexed() || needs_kernel(last) || needs_kernel(size)) return;
   const bool ascends = proven_at_most(0, step);
   const Dim& lowest = ascends ? first : last;
   const Dim& highest = ascends ? last : first;

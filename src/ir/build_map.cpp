@@ -126,7 +126,7 @@ Value checked_indices(const Value& indices, const Dim& size) {
   if (!is_integer(indices.dtype())) {
     fail<ModelError>("indices must be integers, but are {}", name_of(indices.dtype()));
   }
-  if (size == 0 && count_of(indices.shape()) != 0) {
+  if (!size.mentions(AtomKind::Count) && size == 0 && count_of(indices.shape()) != 0) {
     fail<InputError>("an index is out of range, as the axis that it selects from is empty");
   }
   return make_map(ScalarOp::CheckIndex, {cast(indices, DType::Int64), scalar(size)}, DType::Int64);

@@ -106,7 +106,8 @@ Dim substitute_in(const Atom& atom, const std::function<std::optional<Dim>(const
 }
 
 std::string text_of(const Atom& atom) {
-  static constexpr const char* kNames[] = {"s", "t", "i", "g", "div", "mod", "min", "max", "call"};
+  static constexpr const char* kNames[] = {"s",   "t",   "i",   "g",    "div",
+                                           "mod", "min", "max", "call", "n"};
   const char* name = kNames[static_cast<size_t>(atom.kind)];
   if (atom.is_leaf()) return fmt::format("{}{}", name, atom.id);
   std::string operands;
@@ -158,6 +159,10 @@ Dim Dim::axis(size_t id, const Dim& extent) {
 
 Dim Dim::gathered(size_t id, const Dim& extent) {
   return of(Atom{AtomKind::Gathered, id, {extent}});
+}
+
+Dim Dim::count(size_t id, const Dim& most) {
+  return of(Atom{.kind = AtomKind::Count, .id = id, .operands = {most + 1}, .hint = most.hint()});
 }
 
 Dim Dim::call(HostFunction function, uint64_t tag, std::vector<Dim> arguments) {

@@ -25,7 +25,8 @@ enum class AtomKind : uint8_t {
   Mod,
   Min,
   Max,
-  Call,  ///< A host function of symbols, for whatever a polynomial cannot say.
+  Call,   ///< A host function of symbols, for whatever a polynomial cannot say.
+  Count,  ///< A leaf that only the device knows, which may be 0. See counts.hpp.
 };
 
 /// The values of the leaves, each indexed by its atom's id.
@@ -44,6 +45,9 @@ class Dim {
   /// A coordinate in [0, extent).
   static Dim axis(size_t id, const Dim& extent);
   static Dim gathered(size_t id, const Dim& extent);
+
+  /// A number in [0, most], where `most` fits in 32 bits. Its hint is that of `most`.
+  static Dim count(size_t id, const Dim& most);
 
   /// `function(tag, arguments)`, evaluated at bind time. `tag` alone must tell calls apart.
   static Dim call(HostFunction function, uint64_t tag, std::vector<Dim> arguments);
@@ -111,10 +115,10 @@ struct Atom {
   AtomKind kind;
   uint64_t id = 0;  ///< A leaf's number, or a call's tag.
 
-  /// An operation's operands. For an iteration, axis or gathered coordinate, its extent.
+  /// An operation's operands. For a leaf other than a symbol, its extent.
   std::vector<Dim> operands;
 
-  int64_t hint = 0;  ///< Of a symbol.
+  int64_t hint = 0;  ///< Of a symbol or a count.
   int64_t lowest = INT64_MIN;
   int64_t highest = INT64_MAX;
   SymbolTable* table = nullptr;
@@ -123,7 +127,7 @@ struct Atom {
   uint64_t hash = 0;   ///< Set by Dim::of.
   uint32_t kinds = 0;  ///< Set by Dim::of: a bit for each kind of atom in it.
 
-  bool is_leaf() const { return kind <= AtomKind::Gathered; }
+  bool is_leaf() const { return kind <= AtomKind::Gathered || kind == AtomKind::Count; }
   bool is_indexed() const;
 };
 
@@ -162,6 +166,9 @@ Dim recombine(const Dim& a);
 
 /// Thrown when a question's answer would differ between the iterations of a loop.
 struct DependsOnIteration {};
+
+/// Thrown when only the device could answer it.
+struct DependsOnCount {};
 
 /// Comparisons are questions. What cannot be proved is answered by the hints, and the answer is
 /// recorded as a guard.

@@ -147,6 +147,7 @@ Range range_of(const Atom& atom) {
     case AtomKind::FloorDiv: return divide(a, b);
     case AtomKind::Min: return {std::min(a.lowest, b.lowest), std::min(a.highest, b.highest)};
     case AtomKind::Max: return {std::max(a.lowest, b.lowest), std::max(a.highest, b.highest)};
+    case AtomKind::Count: return {0, std::min<int64_t>(b.highest - 1, INT32_MAX)};
     default: return {0, std::max<int64_t>(add_ends(b.highest, -1, INT64_MAX), 0)};
   }
 }

@@ -38,6 +38,11 @@ std::vector<Term> all_terms(const Dim& dim);
 bool varies(const Atom& atom);
 inline bool varies(const Dim& dim) { return dim.is_indexed() || dim.mentions(AtomKind::Iteration); }
 
+/// Whether the host has no one value for it in a call.
+inline bool needs_kernel(const Dim& dim) {
+  return dim.mentions(AtomKind::Iteration) || dim.mentions(AtomKind::Count);
+}
+
 /// A product of varying atoms, or of none, with all that multiplies it.
 struct VaryingPart {
   Term monomial;

@@ -17,7 +17,7 @@ namespace hotloop::ir {
 namespace {
 
 thread_local Origin current_origin;
-std::atomic<uint64_t> next_serial = 0;
+std::atomic<uint64_t> nodes_made = 0;
 
 std::vector<size_t> loops_of(const Primitive& primitive, const Values& operands) {
   std::vector<size_t> loops;
@@ -80,17 +80,20 @@ Value make_node(Primitive primitive, Values operands, std::vector<Type> results)
   node->operands = std::move(operands);
   node->results = std::move(results);
   node->origin = current_origin;
-  node->serial = next_serial++;
+  node->serial = nodes_made++;
   return Value(std::move(node));
 }
 
+uint64_t next_serial() { return nodes_made; }
+
 OriginScope::OriginScope(Origin origin) : ScopedValue(current_origin, std::move(origin)) {}
 
-Values nodes_of(const Values& outputs) {
+Values nodes_of(const Values& outputs, uint64_t first_serial) {
   Values nodes;
   std::unordered_set<const Node*> seen;
   const auto reach = [&](const Value& value) {
-    if (seen.insert(&value.node()).second) nodes.push_back(value.sibling(0));
+    if (value.node().serial >= first_serial && seen.insert(&value.node()).second)
+      nodes.push_back(value.sibling(0));
   };
   std::ranges::for_each(outputs, reach);
   for (size_t next = 0; next < nodes.size(); ++next) {

@@ -226,6 +226,9 @@ const T* Value::as() const {
 /// operands and work out the types.
 Value make_node(Primitive primitive, Values operands, std::vector<Type> results);
 
+/// Nodes that this thread makes from now on have a serial of at least this.
+uint64_t next_serial();
+
 /// Gives `origin` to the nodes that this thread makes during the scope's life.
 struct OriginScope : ScopedValue<Origin> {
   explicit OriginScope(Origin origin);
@@ -243,8 +246,9 @@ struct Graph {
   std::vector<Bound> bounds = {};  ///< Passes need not hand them on.
 };
 
-/// The first result of every node that `outputs` reach, operands before users.
-Values nodes_of(const Values& outputs);
+/// The first result of every node that `outputs` reach, operands before users. Nodes from before
+/// `first_serial` are left out.
+Values nodes_of(const Values& outputs, uint64_t first_serial = 0);
 
 /// The nodes that run in each iteration of the loop with id `loop`, or outside all loops if there
 /// is none. A nested loop stands for its whole body.

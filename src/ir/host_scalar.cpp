@@ -59,10 +59,9 @@ Dim is_at_most(const HostScalar& a, const HostScalar& b) {
   if (proven_at_most(a.number, b.number)) return 1;
   if (proven_below(b.number, a.number)) return 0;
 
-  // A kernel cannot call the host, so comparisons with a counter are spelled with min and max.
+  // A kernel cannot call the host, so what only a kernel knows is compared with min and max.
   const auto safe = [](const Dim& x) { return min(max(x, -kSafeTerm), kSafeTerm); };
-  const bool counts =
-      a.number.mentions(AtomKind::Iteration) || b.number.mentions(AtomKind::Iteration);
+  const bool counts = needs_kernel(a.number) || needs_kernel(b.number);
   const Dim truth = counts ? safe(b.number) - safe(a.number) + 1
                            : as_call(ScalarOp::LessEqual, DType::Bool, std::array{a, b});
   return min(max(truth, 0), 1);

@@ -10,6 +10,8 @@
 #include "base/interrupt.hpp"
 #include "base/limits.hpp"
 #include "ir/build.hpp"
+#include "ir/counts.hpp"
+#include "ir/dim_parts.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/host_scalar.hpp"
 
@@ -54,7 +56,7 @@ bool is_candidate(const Value& x) {
   const bool is_small = is_constant(x.shape())
                             ? count_of(x.shape()).constant() <= kSmall
                             : is_integer(x.dtype()) && !x.as<Iota>() && may_be_shape(x);
-  return is_small && is_evaluable(x);
+  return is_small && is_evaluable(x) && !has_count(x.shape());
 }
 
 /// Calls `learn` on `x` and on whatever `is_known` lacks under it, operands first. It looks under
@@ -80,7 +82,7 @@ bool follows_from_constants(const Value& x) {
   return std::ranges::all_of(nodes_of({x}), [](const Value& value) {
     bool fixed = !value.as<Input>() && !value.as<Carried>() && is_constant(value.shape());
     map_dims(value.node().primitive, [&](const Dim& dim) {
-      fixed &= !dim.mentions(AtomKind::Symbol) && !dim.mentions(AtomKind::Iteration);
+      fixed &= !dim.mentions(AtomKind::Symbol) && !needs_kernel(dim);
       return dim;
     });
     return fixed;
@@ -204,7 +206,7 @@ bool is_computable_in_kernel(const Dim& dim) {
   bool computable = true;
   dim.visit([&](const Atom& atom) {
     if (atom.kind != AtomKind::Call) return;
-    for (const Dim& operand : atom.operands) computable &= !operand.mentions(AtomKind::Iteration);
+    for (const Dim& operand : atom.operands) computable &= !needs_kernel(operand);
   });
   return computable;
 }

@@ -28,7 +28,7 @@ inline Value from_dims(const Shape& elements) {
   return from_dims(elements, {static_cast<int64_t>(elements.size())});
 }
 
-/// Whether a kernel can compute `dim`: no host function in it depends on a loop's counter.
+/// Whether a kernel can compute `dim`: no host function in it depends on a counter or a count.
 bool is_computable_in_kernel(const Dim& dim);
 
 /// Evaluates values symbolically, each at most once. Elements are in row-major order. It asks only

@@ -16,9 +16,6 @@ size_t column_axis(const Value& product);
 
 bool is_map(const Value& x, ScalarOp op);
 
-/// Nodes that this thread makes from now on have a serial of at least this.
-inline uint64_t next_serial() { return scalar(DType::Bool, 0).node().serial; }
-
 /// A matmul of either kind, a convolution or attention.
 bool is_product(const Value& x);
 

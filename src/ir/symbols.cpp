@@ -16,6 +16,7 @@ bool ask(Guard::Relation relation, const Dim& left, const Dim& right) {
   SymbolTable* table = nullptr;
   for (const Dim* side : {&left, &right}) {
     if (side->mentions(AtomKind::Iteration)) throw DependsOnIteration{};
+    if (side->mentions(AtomKind::Count)) throw DependsOnCount{};
     ensure(!side->is_indexed(), "no question is asked about a coordinate");
     side->visit([&](const Atom& atom) { table = atom.table != nullptr ? atom.table : table; });
   }

@@ -56,6 +56,9 @@ struct Target {
   /// A PrefixStep may run along any axis. Otherwise that axis is first made the last.
   bool wide_prefixes = false;
 
+  /// To wait for the length of a short list costs more than to work on all that it could hold.
+  bool waits_are_dear = false;
+
   /// Long reductions are split until there are about this many independent parts.
   int64_t parallelism = 1;
 

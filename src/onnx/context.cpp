@@ -139,7 +139,8 @@ std::vector<int64_t> Context::integers_of(const ir::Value& x) const {
 std::optional<ir::Shape> Context::known_dims_of(const ir::Value& x) const {
   if (!is_integral(x)) return std::nullopt;
   std::optional<ir::Shape> dims = importer_.host_values().known(x);
-  return dims && std::ranges::all_of(*dims, ir::is_computable_in_kernel) ? dims : std::nullopt;
+  if (!dims || has_count(*dims)) return std::nullopt;
+  return std::ranges::all_of(*dims, ir::is_computable_in_kernel) ? dims : std::nullopt;
 }
 
 void Context::wait_for(ir::Values values) const {

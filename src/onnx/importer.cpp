@@ -34,10 +34,11 @@ bool varies_by_iteration(const ir::Shape& shape) {
 
 /// Builders and passes know an empty axis by the constant 0, and may take all others to have an
 /// element. So a size that comes to 0 in this call gets a program of its own, as an input's does.
+/// Counts are the exception, and are padded before any pass runs.
 ir::Value with_plain_empty_axes(const ir::Value& x, std::unordered_set<uint64_t>& not_empty) {
   ir::Shape shape = x.shape();
   for (ir::Dim& size : shape) {
-    if (size.is_constant() || not_empty.contains(size.hash())) continue;
+    if (size.is_constant() || has_count(size) || not_empty.contains(size.hash())) continue;
     if (size >= 1) {
       not_empty.insert(size.hash());
     } else {
@@ -51,17 +52,19 @@ bool reads_any(const Operation& operation, const std::unordered_set<Slot>& slots
   return std::ranges::any_of(operation.reads, [&](Slot slot) { return slots.contains(slot); });
 }
 
-/// The nearby operations that may wait and do not depend on the first, with those that they need.
+/// The operations that may wait and do not depend on the first, with those that they need. The
+/// search ends where it finds none nearby.
 std::vector<const Operation*> leading_to_waits(std::span<const Operation> operations) {
   constexpr size_t kNearby = 1024;
   std::unordered_set<Slot> dependent(operations[0].outputs.begin(), operations[0].outputs.end());
   std::vector<const Operation*> independent;
-  for (const Operation& operation :
-       operations.first(std::min(operations.size(), kNearby)).subspan(1)) {
+  for (size_t next = 1, end = kNearby; next < std::min(operations.size(), end); ++next) {
+    const Operation& operation = operations[next];
     if (reads_any(operation, dependent)) {
       dependent.insert(operation.outputs.begin(), operation.outputs.end());
     } else {
       independent.push_back(&operation);
+      if (operation.entry->waits) end = next + kNearby;
     }
   }
   std::unordered_set<Slot> needed;
@@ -118,7 +121,10 @@ void Importer::build(const Operation& operation, bool leads) {
   Items inputs;
   for (const Slot slot : operation.inputs) inputs.push_back(item(slot));
   const ScopedValue leading(leading_, leads);
+  const ScopedValue takes_counts(takes_counts_, iterations_.empty() && Counts::suit(operation));
+  if (!takes_counts_ && reads_count(operation)) throw ir::DependsOnCount{};
   const ir::OriginScope origin(operation.origin);
+  const uint64_t first_serial = ir::next_serial();
   try {
     Items results = operation.entry->build(Context(*this, operation, inputs)).items;
     for (size_t i = 0; i < operation.outputs.size(); ++i) {
@@ -134,6 +140,7 @@ void Importer::build(const Operation& operation, bool leads) {
         }
         if (varies_by_iteration(value->shape())) throw ir::DependsOnIteration{};
         *value = host_values_.simplified(with_plain_empty_axes(*value, sizes_not_empty_));
+        counts_.check(*value, first_serial);
       }
       bind(operation.outputs[i], std::move(results[i]));
     }
@@ -143,6 +150,14 @@ void Importer::build(const Operation& operation, bool leads) {
     reword(error, place_of(operation.node, inputs) + ": " + error.what());
     throw;
   }
+}
+
+bool Importer::reads_count(const Operation& operation) const {
+  return std::ranges::any_of(operation.reads, [&](Slot slot) {
+    const auto found = items_.find(slot);
+    const auto* value = found == items_.end() ? nullptr : std::get_if<ir::Value>(&found->second);
+    return value != nullptr && has_count(value->shape());
+  });
 }
 
 Items Importer::build_body(const Block& body, const Items& inputs) {
@@ -179,9 +194,13 @@ Items Importer::build_branch(const Block& branch) {
 /// again, cheaply and with the same result.
 bool Importer::may_repeat(const ir::Values& values, uint64_t first_serial) const {
   if (values.empty() || !is_plain()) return false;
-  return std::ranges::none_of(ir::nodes_of(values), [&](const ir::Value& x) {
-    return x.node().serial >= first_serial && (is_product(x) || x.as<ir::Loop>() != nullptr);
+  return std::ranges::none_of(ir::nodes_of(values, first_serial), [](const ir::Value& x) {
+    return is_product(x) || x.as<ir::Loop>() != nullptr;
   });
+}
+
+bool Importer::has_later_waits(std::span<const Operation> operations) {
+  return !leading_to_waits(operations).empty();
 }
 
 std::vector<NeedsData> Importer::later_needs(std::span<const Operation> operations) {
@@ -190,6 +209,7 @@ std::vector<NeedsData> Importer::later_needs(std::span<const Operation> operatio
     blocked.insert(operation.outputs.begin(), operation.outputs.end());
   };
   std::vector<NeedsData> needs;
+  counts_.keep_no_more();
   const uint64_t first_serial = ir::next_serial();
   for (const Operation* operation : leading_to_waits(operations)) {
     if (reads_any(*operation, blocked)) {
@@ -201,8 +221,9 @@ std::vector<NeedsData> Importer::later_needs(std::span<const Operation> operatio
       continue;
     } catch (const NeedsData& need) {
       if (may_repeat(need.settling, first_serial)) needs.push_back(need);
-    } catch (const NeedsHost&) {  // NOLINT(bugprone-empty-catch): its turn will come.
-    } catch (const Error&) {      // NOLINT(bugprone-empty-catch): and its error with it.
+    } catch (const NeedsHost&) {           // NOLINT(bugprone-empty-catch): its turn will come.
+    } catch (const ir::DependsOnCount&) {  // NOLINT(bugprone-empty-catch): likewise,
+    } catch (const Error&) {               // NOLINT(bugprone-empty-catch): and its error with it.
     }
     block(*operation);
   }
@@ -253,9 +274,16 @@ ir::Values Importer::tensors_of(const Sequence& sequence) {
 
 ir::Shape Importer::elements_of(const ir::Value& x) {
   std::optional<ir::Shape> elements = leading_ ? host_values_.insist(x) : host_values_.demand(x);
+  if (elements && !may_use(*elements)) throw ir::DependsOnCount{};
   if (elements) return std::move(*elements);
   if (!leading_) throw NeedsData{};
   fail<UnsupportedError>("a value that decides its shape cannot be worked out on the host");
+}
+
+bool Importer::may_use(const ir::Shape& dims) const {
+  return std::ranges::all_of(dims, [&](const ir::Dim& dim) {
+    return !has_count(dim) || (takes_counts_ && is_computable_in_kernel(dim));
+  });
 }
 
 ir::Value Importer::entropy() {

@@ -7,6 +7,7 @@
 
 #include "ir/host_value.hpp"
 #include "ir/symbols.hpp"
+#include "onnx/counts.hpp"
 #include "onnx/item.hpp"
 
 namespace hotloop::onnx {
@@ -45,17 +46,20 @@ class Arguments {
 
 class Importer {
  public:
-  Importer(const Plan& plan, Arguments& arguments) : plan_(plan), arguments_(arguments) {}
+  Importer(const Plan& plan, Arguments& arguments, size_t counts_on_device = 0)
+      : plan_(plan), arguments_(arguments), counts_(counts_on_device) {}
 
   const Plan& plan() const { return plan_; }
   ir::SymbolTable& symbols() const { return arguments_.symbols(); }
   ir::HostValues& host_values() { return host_values_; }
+  Counts& counts() { return counts_; }
 
   Item item(Slot slot);
   void bind(Slot slot, Item item);
 
   /// Binds the operation's outputs. It `leads` if it is the segment's first, so that waiting for
-  /// the operations before it would gain nothing.
+  /// the operations before it would gain nothing. Throws DependsOnCount if it needs a size that
+  /// has been left on the device.
   void build(const Operation& operation, bool leads = false);
 
   /// Builds a body in place and returns its outputs. Throws NeedsHost if it is not one segment.
@@ -64,6 +68,9 @@ class Importer {
   /// As `build_body`, for the branch that an If is known to take. If the branch must wait, and
   /// little work leads up to that, it throws NeedsData. The If is then built again after the wait.
   Items build_branch(const Block& branch);
+
+  /// Whether one of the operations after the first may wait, and does not depend on the first.
+  static bool has_later_waits(std::span<const Operation> operations);
 
   /// What else there is to wait for, now that the first of these operations must wait: the values
   /// that later ones would settle, if they follow from what is here already with little work.
@@ -85,10 +92,19 @@ class Importer {
   /// The elements of `x` on the host. Throws NeedsData if they are not there yet.
   ir::Shape elements_of(const ir::Value& x);
 
+  /// Whether a tensor that the operation reads has a count in its shape.
+  bool reads_count(const Operation& operation) const;
+
+  /// Whether the operation that is being built can use these as sizes or in index arithmetic.
+  bool may_use(const ir::Shape& dims) const;
+
   ir::Values settled(const Operation& operation);
 
   /// The slots of the settled values that operations have used, in order.
   const std::vector<Slot>& used_settled() const { return used_settled_; }
+
+  /// The lists that NonZero and Compress have made so far, by their masks.
+  std::unordered_map<ir::Value, ir::Value, ir::ValueHash>& true_positions() { return positions_; }
 
   ir::Value entropy();
 
@@ -110,14 +126,17 @@ class Importer {
   const Plan& plan_;
   Arguments& arguments_;
   ir::HostValues host_values_{[this](size_t index) { return arguments_.elements(index); }};
+  Counts counts_;
   std::unordered_map<Slot, Item> items_;
   std::map<Slot, Sequence> opened_;
+  std::unordered_map<ir::Value, ir::Value, ir::ValueHash> positions_;
   std::unordered_set<uint64_t> sizes_not_empty_;  ///< Their hashes.
 
   std::vector<Slot> used_settled_;
   ir::Shape iterations_;
   uint64_t draws_ = 0;
   bool leading_ = false;
+  bool takes_counts_ = false;  ///< Like `leading_`, of the operation that is being built.
 };
 
 }  // namespace hotloop::onnx

@@ -21,7 +21,7 @@ def test_other_counts_need_no_new_program(device):
         picked = Gather(doubled, at)
         y = Softmax(picked)
     }""")
-    assert compiles(compare(model, [{"x": normal(n)} for n in (100, 200, 31)], device)) == 2
+    assert compiles(compare(model, [{"x": normal(n)} for n in (100, 200, 31)], device)) <= 2
 
 
 @pytest.mark.parametrize(("start", "end"), [(0, 10), (-10, 9999), (3, -2)])
@@ -32,7 +32,7 @@ def test_a_slice_of_a_count_needs_no_new_program(start, end, device):
         y = Slice(some, start, end)
     }}""")
     feeds = [{"x": normal(200), "keep": np.arange(200) < count} for count in (150, 7, 10, 11)]
-    assert compiles(compare(model, feeds, device)) == 2
+    assert compiles(compare(model, feeds, device)) <= 2
     compare(model, [{"x": normal(200), "keep": np.arange(200) < n} for n in range(7)], device)
 
 
@@ -57,7 +57,7 @@ def test_the_best_of_a_count_needs_no_new_program(kind, largest, device):
         at = np.argsort(-ranks if largest else ranks, kind="stable")[:20]
         results = session.run({"x": x, "keep": np.arange(9000) < count})
         assert_same(list(results.values()), [x[at], at])
-    assert compiles(session) == 2
+    assert compiles(session) <= 2
 
 
 def test_weights_stay_constants_after_a_wait(device):

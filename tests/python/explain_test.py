@@ -65,7 +65,8 @@ def test_a_kernel_names_the_nodes_that_are_fused_into_it(device):
 def test_a_wait_is_reported_with_its_node(gpu):
     model = """g (float[n] x) => (float[] y) {
         [positions] at = NonZero (x)
-        y = Gather (x, at)
+        picked = Gather (x, at)
+        y = Trilu (picked)
     }"""
     report = hotloop.Session(parse(model), device=gpu).explain({"x": normal(99)}, 0).to_dict()
     assert report["waits"] == [{"node": "positions", "operator": "NonZero", "times": 1}]

@@ -49,14 +49,17 @@ ONE_PROGRAM = {
     "a Scan": """g (float[n, 3] x) => (float[3] y) <float[3] zeros = {0, 0, 0}> {
         y = Scan(zeros, x) <num_scan_inputs = 1,
             body = b (float[3] s, float[3] row) => (float[3] t) { t = Add(s, row) }> }""",
-}
-
-ONE_WAIT = {
     "NonZero": "g (float[n, 3] x) => (int64[2, ?] y) { y = NonZero(x) }",
-    "Unique": "g (float[n, 3] x) => (float[?] y) { y = Unique(x) }",
     "Compress": f"""g (float[n, 3] x) => (float[?] y) {LIMIT} {{
         column = ReduceMax<axes = [1], keepdims = 0>(x)
         wanted = Greater(column, limit) y = Compress(column, wanted) }}""",
+}
+
+ONE_WAIT = {
+    "a product of a list": """g (float[n, 3] x) => (float[2, 2] y) {
+        found = NonZero(x) rows = Cast<to = 1>(found) columns = Transpose(rows)
+        y = MatMul(rows, columns) }""",
+    "Unique": "g (float[n, 3] x) => (float[?] y) { y = Unique(x) }",
     "a shape from data": """g (float[n, 3] x) => (float[?] y) {
         top = ArgMax<axis = 0, keepdims = 0>(x) sizes = ReduceMax(top)
         y = ConstantOfShape(sizes) }""",
@@ -90,8 +93,8 @@ def test_a_growing_state_and_a_condition_on_data_wait_in_each_iteration(gpu):
 
 
 @pytest.mark.parametrize("boxes", [10, 300])
-@pytest.mark.parametrize(("then", "waits"), [("", 0), ("y = Neg(kept)", 1)])
-def test_suppression_waits_only_if_more_follows(boxes, then, waits, gpu):
+@pytest.mark.parametrize(("then", "waits"), [("", 0), ("y = Neg(kept)", 0), ("y = Trilu(kept)", 1)])
+def test_suppression_waits_only_for_what_needs_its_count(boxes, then, waits, gpu):
     text = f"""g (float[1, n, 4] boxes, float[1, 1, n] scores) => (int64[?, 3] y)
         <int64 most = {{100}}> {{
         {"kept" if then else "y"} = NonMaxSuppression(boxes, scores, most) {then} }}"""
@@ -99,16 +102,24 @@ def test_suppression_waits_only_if_more_follows(boxes, then, waits, gpu):
     assert extra_waits(text, {"boxes": apart, "scores": normal(1, 1, boxes)}, gpu) == waits
 
 
-def test_counts_that_do_not_depend_on_each_other_share_a_wait(gpu):
+@pytest.mark.parametrize(("rows", "waits"), [(6, 0), (30000, 1)])
+def test_only_long_lists_wait_and_they_do_so_together(rows, waits, gpu):
     text = f"""g (float[n, 3] x) => (int64[2, ?] y) {LIMIT} {{
         high = Greater(x, limit) first = NonZero(high) shifted = Neg(first)
         low = Less(x, limit) second = NonZero(low) y = Concat<axis = 1>(shifted, second) }}"""
-    assert extra_waits(text, X, gpu) == 1
+    x = np.zeros((rows, 3), np.float32)
+    x[:6] = X["x"]
+    assert extra_waits(text, {"x": x}, gpu) == waits
+
+
+def test_a_long_result_is_fetched_once_its_count_is_known(gpu):
+    text = "g (float[n, 3] x) => (int64[2, ?] y) { y = NonZero(x) }"
+    assert extra_waits(text, {"x": normal(10000, 3)}, gpu) == 1
 
 
 def test_a_count_inside_a_branch_that_sizes_choose_is_one_wait(gpu):
     text = f"""g (float[n, 3] x) => (float[?, 3] y) <int64 limit = {{5}}, float zero = {{0}}> {{
         waves = Sin(x) total = Size(x) is_large = Greater(total, limit)
         column = ReduceMax<axes = [1], keepdims = 0>(x) wanted = Greater(column, zero)
-        z = {branches("Compress<axis = 0>(waves, wanted)", "Neg(x)")} y = Abs(z) }}"""
+        z = {branches("Compress<axis = 0>(waves, wanted)", "Neg(x)")} y = Trilu(z) }}"""
     assert extra_waits(text, X, gpu) == 1

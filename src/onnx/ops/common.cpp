@@ -86,7 +86,7 @@ bool at_most(const Dim& a, const Dim& b) {
 }
 
 bool follows_data(const Dim& size) {
-  bool follows = false;
+  bool follows = has_count(size);
   size.visit([&](const ir::Atom& atom) {
     follows |= atom.kind == ir::AtomKind::Symbol &&
                atom.table->sources()[atom.id].kind == ir::SymbolSource::Kind::Element;
@@ -94,11 +94,14 @@ bool follows_data(const Dim& size) {
   return follows;
 }
 
-Dim size_or_zero(const Dim& size) { return at_most(1, size) ? size : Dim(0); }
+Dim size_or_zero(const Dim& size) {
+  if (has_count(size)) return max(size, 0);
+  return at_most(1, size) ? size : Dim(0);
+}
 
 Shape checked_sizes(Shape sizes) {
   for (Dim& size : sizes) {
-    if (at_most(1, size)) continue;
+    if (at_most(has_count(size) ? 0 : 1, size)) continue;
     require(size == 0, "a size must not be negative, but one is {}", size.hint());
     size = 0;
   }

@@ -11,6 +11,7 @@
 #include "base/dtype.hpp"
 #include "base/fail.hpp"
 #include "ir/build.hpp"
+#include "ir/counts.hpp"
 #include "onnx/registry.hpp"
 
 namespace hotloop::onnx {
@@ -18,6 +19,7 @@ namespace hotloop::onnx {
 using ir::Axes;
 using ir::axis_range;
 using ir::Dim;
+using ir::has_count;
 using ir::Operand;
 using ir::ScalarOp;
 using ir::Shape;
@@ -68,7 +70,7 @@ bool at_most(const Dim& a, const Dim& b);
 /// sizes. It may then be anything from call to call, so each question asked of it costs a program.
 bool follows_data(const Dim& size);
 
-/// `size` if it is positive, and otherwise the constant 0.
+/// `size` if it is positive, and otherwise 0, which is a constant unless the size has a count.
 Dim size_or_zero(const Dim& size);
 
 /// Sizes that a model computed, none of which may be negative.

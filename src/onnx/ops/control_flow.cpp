@@ -6,13 +6,12 @@
 #include "ir/match.hpp"
 #include "onnx/control_flow.hpp"
 #include "onnx/importer.hpp"
+#include "onnx/ops/common.hpp"
 #include "onnx/ops/families.hpp"
 #include "onnx/ops/loop.hpp"
 
 namespace hotloop::onnx {
 namespace {
-
-using ir::Value;
 
 Results constant(const Context& node) {
   if (node.has("value_int")) return ir::scalar(node.integer("value_int"));
@@ -36,13 +35,33 @@ bool is_safe_to_speculate(const ir::Values& outputs, uint64_t serial) {
   constexpr int64_t kMostElements = int64_t{1} << 20;
   constexpr int64_t kMostNodes = 512;
   int64_t nodes = 0;
-  return std::ranges::all_of(ir::nodes_of(outputs), [&](const Value& x) {
-    if (x.node().serial < serial || x.as<ir::Input>() || x.as<ir::Constant>()) return true;
+  return std::ranges::all_of(ir::nodes_of(outputs, serial), [&](const Value& x) {
+    if (x.as<ir::Input>() || x.as<ir::Constant>()) return true;
     const auto* map = x.as<ir::Map>();
     return !(map != nullptr && map->op == ir::ScalarOp::CheckIndex) && !x.as<ir::Loop>() &&
            !x.as<ir::Conv>() && ir::count_of(x.shape()).hint() <= kMostElements &&
            ++nodes <= kMostNodes;
   });
+}
+
+/// The list `x` where `condition` holds, and otherwise `empty`, if that is the same list with no
+/// entries. Exporters guard a suppression of no boxes so.
+Value list_or_empty(const Context& node, const Value& condition, const Value& x,
+                    const Value& empty) {
+  if (x.rank() == 0 || !has_count(x.size(0)) || !same(with(x.shape(), 0, 0), empty.shape()))
+    return {};
+  return slice(x, 0, 0, node.importer().counts().only_if(condition, x.size(0)));
+}
+
+/// Absent if the host would have to know the condition for the result's type.
+Value selected(const Context& node, const Value& condition, const Item& if_true,
+               const Item& if_false) {
+  const auto* a = std::get_if<Value>(&if_true);
+  const auto* b = std::get_if<Value>(&if_false);
+  if (a == nullptr || b == nullptr || a->dtype() != b->dtype()) return {};
+  if (Value list = list_or_empty(node, condition, *a, *b)) return list;
+  if (Value list = list_or_empty(node, ~condition, *b, *a)) return list;
+  return a->shape() == b->shape() ? where(condition, *a, *b) : Value();
 }
 
 /// Both branches and a select, if they give tensors of equal types.
@@ -61,16 +80,14 @@ std::optional<ir::Values> select_branches(const Context& node) {
     return std::nullopt;
   }
   if (if_true.size() != if_false.size()) return std::nullopt;
-  ir::Values selected;
+  Values results;
   for (size_t i = 0; i < if_true.size(); ++i) {
-    const auto* a = std::get_if<Value>(&if_true[i]);
-    const auto* b = std::get_if<Value>(&if_false[i]);
-    if (a == nullptr || b == nullptr || a->dtype() != b->dtype() || a->shape() != b->shape()) {
-      return std::nullopt;
-    }
-    selected.push_back(where(condition, *a, *b));
+    results.push_back(selected(node, condition, if_true[i], if_false[i]));
+    if (!results.back()) return std::nullopt;
   }
-  return is_safe_to_speculate(selected, serial) ? std::optional(selected) : std::nullopt;
+  Values computed = node.importer().counts().values();
+  computed.insert(computed.end(), results.begin(), results.end());
+  return is_safe_to_speculate(computed, serial) ? std::optional(results) : std::nullopt;
 }
 
 Results if_then_else(const Context& node) {
@@ -78,10 +95,10 @@ Results if_then_else(const Context& node) {
   if (condition.dtype() != DType::Bool || ir::count_of(condition.shape()) != 1) {
     fail<ModelError>("its condition must be a single bool");
   }
-  const bool host_decides =
-      condition.node().loops.empty() && node.importer().host_values().demand(condition);
-  if (!host_decides) {
-    if (const std::optional<ir::Values> selected = select_branches(node)) return *selected;
+  std::optional<Shape> on_host;
+  if (condition.node().loops.empty()) on_host = node.importer().host_values().demand(condition);
+  if (!on_host || has_count(*on_host)) {
+    if (const std::optional<Values> results = select_branches(node)) return *results;
   }
   const bool taken = node.dim_of(condition) != 0;
   return node.importer().build_branch(node.operation().body(taken ? "then_branch" : "else_branch"));

@@ -1,7 +1,8 @@
 // Operators whose results have a size that depends on data. Each works in buffers of the largest
-// possible size, settles the count, and takes that many entries in the next program.
+// possible size, and then takes as many entries as it has counted.
 #include "onnx/ops/data_dependent.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "ir/rounding.hpp"
@@ -97,20 +98,32 @@ Value unpacked_positions(const Value& words, const Value& before, const Dim& cou
   return word * kWordBits + cast(bit, DType::Int64);
 }
 
-/// The positions of the true elements of a vector.
-Value true_positions(const Context& node, const std::function<Value()>& compute_keep) {
-  const Values settled = settle(node, [&] {
-    const Value keep = compute_keep();
+Value find_true_positions(const Context& node, const Value& x) {
+  const Value flat = flattened(x);
+  const Value keep =
+      filled(x.dtype() == DType::Bool ? flat : ~equal(flat, 0), 0, zero(DType::Bool));
+  const auto [count, list] = settle_list(node, keep.size(0), [&] {
     return at_most(kShortestPacked, keep.size(0)) ? pack(keep) : compact(keep);
   });
-  const Dim count = settled_count(node, settled[0]);
-  if (settled.size() == 2) return first_of(settled[1], count);
-  return unpacked_positions(settled[1], broadcast_to(settled[2], settled[1].shape()), count);
+  if (list.size() == 1) return first_of(list[0], count);
+  return unpacked_positions(list[0], broadcast_to(list[1], list[0].shape()), count);
+}
+
+/// The row-major positions of the elements that are not zero. Exporters ask for them again for each
+/// use of a mask. One answer for all is less work, and gives lists that plainly have one length.
+Value true_positions(const Context& node, const Value& x) {
+  auto& found = node.importer().true_positions();
+  if (const auto known = found.find(x); known != found.end()) {
+    node.settled();  // Whatever this node has waited for is used up.
+    return known->second;
+  }
+  const Value positions = find_true_positions(node, x);
+  return found[x] = positions;
 }
 
 Results non_zero(const Context& node) {
   const Value x = node.input(0);
-  const Value positions = true_positions(node, [&] { return ~equal(flattened(x), 0); });
+  const Value positions = true_positions(node, x);
   if (x.rank() == 0) return ir::full({0, positions.size(0)}, DType::Int64, 0);
   return stack(unflattened(positions, x.shape()), 0);
 }
@@ -122,7 +135,7 @@ Results compress(const Context& node) {
   if (condition.rank() != 1 || condition.dtype() != DType::Bool) {
     fail<ModelError>("its condition must be a vector of bools");
   }
-  const auto keep = [&] { return first_of(condition, min(condition.size(0), x.size(axis))); };
+  const Value keep = first_of(condition, min(condition.size(0), x.size(axis)));
   return gather(x, axis, true_positions(node, keep));
 }
 
@@ -198,6 +211,34 @@ Values settle(const Context& node, const std::function<Values()>& compute) {
   values = compute();
   if (!node.importer().host_values().demand(values[0])) node.wait_for(values);
   return values;
+}
+
+Listed settle_list(const Context& node, const Dim& most, const std::function<Values()>& compute) {
+  Importer& importer = node.importer();
+  const auto keep = [&](const Value& count, const Dim& room, bool has_waited) {
+    if (!importer.is_plain()) return std::optional<Dim>();
+    return importer.counts().keep(
+        {count, room, has_waited, importer.reads_count(node.operation())});
+  };
+  const auto listed = [](const Dim& count, const Values& values) {
+    return Listed{count, {values.begin() + 1, values.end()}};
+  };
+  // The room that a list is padded to after a wait changes in steps, so that it seldom does.
+  const int64_t step = std::clamp<int64_t>(std::bit_ceil<uint64_t>(most.hint() / 32), 16, 4096);
+
+  if (const Values settled = node.settled(); !settled.empty()) {
+    const Shape count_and_room = node.dims_of(settled[0]);
+    const std::optional<Dim> count =
+        keep(take(settled[0], 0, 0), max(count_and_room[1], step), true);
+    return listed(count ? *count : size_or_zero(count_and_room[0]), settled);
+  }
+  Values values = compute();
+  if (importer.host_values().demand(values[0]))
+    return listed(settled_count(node, values[0]), values);
+  if (const std::optional<Dim> count = keep(values[0], most, false)) return listed(*count, values);
+  values[0] =
+      stack({values[0], (values[0] + integer(step - 1)) / integer(step) * integer(step)}, 0);
+  node.wait_for(values);
 }
 
 Value flattened(const Value& x) { return reshape(x, {ir::count_of(x.shape())}); }

@@ -10,7 +10,7 @@ namespace {
 /// The gather as a slice, if the host knows that its indices are evenly spaced and in range.
 Value as_slice(const Context& node, const Value& x, int64_t axis, const Value& indices) {
   std::optional<Shape> known = node.known_dims_of(indices);
-  if (!known || known->empty() || indices.rank() > 1) return {};
+  if (!known || known->empty() || indices.rank() > 1 || has_count(x.size(axis))) return {};
   Shape& at = *known;
   for (Dim& index : at) {
     if (index.is_constant() && index.constant() < 0) index = index + x.size(axis);

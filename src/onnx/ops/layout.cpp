@@ -13,7 +13,10 @@ Results reshape_to(const Context& node) {
   std::optional<size_t> inferred;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     Dim& size = shape[axis];
-    if (at_most(1, size)) continue;
+    // A count that comes to 0 asks for the input's size, and so is right if it is that size.
+    const bool may_be_zero = has_count(size) && (node.flag("allowzero") ||
+                                                 (axis < x.rank() && size.same(x.shape()[axis])));
+    if (at_most(may_be_zero ? 0 : 1, size)) continue;
     if (size == 0) {
       size = node.flag("allowzero") ? Dim(0) : x.size(static_cast<int64_t>(axis));
     } else {

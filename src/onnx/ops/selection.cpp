@@ -68,12 +68,15 @@ std::optional<int64_t> block_width(const Value& x, int64_t axis, const Dim& coun
   return at_most(count * width, length) ? std::optional(width) : std::nullopt;
 }
 
-/// Fills the last axis up to `count` whole blocks or more, with what the order puts last.
+/// Nothing comes after it in the order. As ties keep their order, it can pad a row.
+Value last_in_order(DType dtype, bool largest) {
+  if (!largest && is_float(dtype)) return ir::scalar(dtype, NAN);
+  return ir::scalar(identity_of(largest ? ScalarOp::Max : ScalarOp::Min, dtype));
+}
+
+/// Fills the last axis up to `count` whole blocks or more.
 Value padded_to_blocks(const Value& x, const Dim& count, int64_t width, bool largest) {
-  const Value last =
-      !largest && is_float(x.dtype())
-          ? ir::scalar(x.dtype(), NAN)
-          : ir::scalar(identity_of(largest ? ScalarOp::Max : ScalarOp::Min, x.dtype()));
+  const Value last = last_in_order(x.dtype(), largest);
   const Dim& length = x.size(-1);
   return pad_axis(x, -1, 0, width * max(ceil_div(length, width), count) - length, last);
 }
@@ -81,6 +84,11 @@ Value padded_to_blocks(const Value& x, const Dim& count, int64_t width, bool lar
 }  // namespace
 
 Value top_positions(const Value& x, int64_t axis, const Dim& count, bool largest) {
+  if (has_count({count, x.size(axis)})) {
+    const Value whole = filled(x, axis, last_in_order(x.dtype(), largest));
+    const Dim most = min(capacity_of(count), whole.size(axis));
+    return slice(top_positions(whole, axis, most, largest), axis, 0, count);
+  }
   if (const std::optional<int64_t> width = block_width(x, axis, count)) {
     Value rows = move_axis(x, axis, -1);
     if (follows_data(rows.size(-1))) rows = padded_to_blocks(rows, count, *width, largest);

@@ -25,7 +25,7 @@ Dim resolve(const Dim& bound, const Dim& size, const Dim& lowest, const Dim& hig
   if (bound.is_constant() && bound.constant() >= kBeyondAnySize) return highest;
   if (bound.is_constant() && bound.constant() <= -kBeyondAnySize) return lowest;
   const bool is_from_start = at_most(0, bound);
-  if (follows_data(size) && bound.is_constant())
+  if ((follows_data(size) && bound.is_constant()) || has_count({bound, size}))
     return is_from_start ? min(bound, highest) : max(bound + size, lowest);
   if (is_from_start) return at_most(bound, highest) ? bound : highest;
   return at_most(lowest - size, bound) ? bound + size : lowest;
@@ -42,6 +42,12 @@ Value slice_axis(const Value& x, int64_t axis, const Dim& start, const Dim& end,
   const Dim first = resolve(start, size, 0, highest);
   const Dim stop = resolve(end, size, step > 0 ? 0 : -1, highest);
   const Dim span = step > 0 ? stop - first : first - stop;
+  if (has_count({span, size})) {
+    if (step < 0) throw ir::DependsOnCount{};  // It would start on an element that may not exist.
+    // A start past the end needs no clamping, and without it the length grows with the count.
+    const Dim from = at_most(0, start) && at_most(start, kBeyondAnySize) ? start : first;
+    return slice(x, axis, from, ceil_div(max(stop - from, 0), stride), stride);
+  }
   if (!at_most(1, span)) return slice(x, axis, 0, 0);
   if (proven_at_most(span, stride)) return slice(x, axis, first, 1);
   return slice(x, axis, first, ceil_div(span, stride), step > 0 ? stride : -stride);

@@ -1,5 +1,7 @@
-// NonMaxSuppression, for all images and classes at once. One program decides the boxes and lists
-// them, and the next takes as many rows of that list as there are.
+// NonMaxSuppression, for all images and classes at once. It decides the boxes, lists them, and
+// takes as many rows of that list as there are.
+#include <cfloat>
+
 #include "onnx/ops/counted_loop.hpp"
 #include "onnx/ops/data_dependent.hpp"
 #include "onnx/ops/families.hpp"
@@ -30,24 +32,35 @@ Values listed(const Value& kept) {
   return {take(ends, 0, groups - 1), scatter_distinct(room, select(exists, places, -1), rows)};
 }
 
+/// The scores up to their capacity, and one that they must exceed, which the padding does not.
+/// Where the node gives none, every true score is first made one that exceeds minus infinity.
+std::pair<Value, Value> scores_and_least(Value scores, Value least) {
+  if (!has_count(scores.size(2))) return {scores, least};
+  const Value never = ir::scalar(DType::Float32, -kInfinity);
+  scores = cast(scores, DType::Float32);
+  if (!least) scores = select(is_nan(scores), kInfinity, maximum(scores, -FLT_MAX));
+  return {filled(scores, 2, never), least ? least : never};
+}
+
 Results non_max_suppression(const Context& node) {
   const Value boxes = input_of_rank(node, 0, 3);
-  const Value scores = input_of_rank(node, 1, 3);
-  require(boxes.shape() == Shape{scores.size(0), scores.size(2), 4},
+  const Value given = input_of_rank(node, 1, 3);
+  require(boxes.shape() == Shape{given.size(0), given.size(2), 4},
           "its boxes must be [images, boxes, 4] and its scores [images, classes, boxes]");
-  require(scores.size(2) <= INT32_MAX, "it takes at most {} boxes an image", INT32_MAX);
+  require(given.size(2) <= INT32_MAX, "it takes at most {} boxes an image", INT32_MAX);
+  const auto [scores, least] = scores_and_least(given, node.optional_input(4));
   const Value nothing = ir::full({0, 3}, DType::Int64, 0);
   if (!node.has_input(2) || count_of(scores.shape()) == 0) return nothing;
   const Dim limit = node.dim_of(node.input(2));
   if (limit <= 0) return nothing;
+  if (has_count(limit)) throw ir::DependsOnCount{};
 
-  const Values settled = settle(node, [&] {
-    const Value overlap = node.has_input(3) ? node.input(3) : zero(DType::Float32);
-    return listed(suppress(corners_of(node, boxes), scores, overlap, node.optional_input(4),
-                           min(limit, scores.size(2))));
-  });
-  const Value list = broadcast_to(settled[1], {settled[1].size(0), 3});
-  return slice(list, 0, 0, size_or_zero(node.dim_of(settled[0])));
+  const Value corners = filled(corners_of(node, boxes), 1, zero(widened(boxes).dtype()));
+  const Value overlap = node.has_input(3) ? node.input(3) : zero(DType::Float32);
+  const Value kept = suppress(corners, scores, overlap, least, min(limit, scores.size(2)));
+  const auto [count, list] =
+      settle_list(node, count_of(kept.shape()), [&] { return listed(kept); });
+  return slice(broadcast_to(list[0], {list[0].size(0), 3}), 0, 0, count);
 }
 
 constexpr Operator kOperators[] = {

@@ -1,16 +1,16 @@
-// Makes a segment: gives the importer its arguments from a frame, and notes how to put its results
-// back there.
+// Makes a segment: gives the importer its arguments from a frame, and decides where it ends.
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 #include <unordered_map>
 
+#include "base/fail.hpp"
 #include "ir/build.hpp"
 #include "ir/match.hpp"
 #include "ir/shape.hpp"
 #include "onnx/importer.hpp"
 #include "passes/appends.hpp"
+#include "runtime/segments/exporter.hpp"
 #include "runtime/segments/segment.hpp"
 
 namespace hotloop::runtime {
@@ -18,12 +18,6 @@ namespace hotloop::runtime {
 using namespace onnx;
 
 namespace {
-
-/// Results of up to this many elements go to the host, which is likely to want them.
-constexpr int64_t kLargestForHost = 64;
-
-/// A list of up to this many costs less to fetch whole than its true length does to wait for.
-constexpr int64_t kLongestFetchedList = 1 << 15;
 
 /// Fills in the segment's symbols, signature and inputs as the slots of a frame are first used.
 class FrameArguments final : public Arguments {
@@ -149,88 +143,6 @@ class FrameArguments final : public Arguments {
   std::vector<Tensor> tensors_;  ///< Of the graph's inputs.
 };
 
-/// Turns the items that leave a segment into the graph's outputs and recipes.
-class Exporter {
- public:
-  /// What goes to the caller is on the host, and shares no memory with inputs or weights.
-  Exporter(Importer& importer, Segment& segment, bool to_caller)
-      : importer_(importer), segment_(segment), to_caller_(to_caller) {}
-
-  void add(Slot slot, const Item& item) {
-    Recipe recipe{slot};
-    if (const auto* value = std::get_if<ir::Value>(&item)) {
-      recipe.kind = Recipe::Kind::Tensor;
-      recipe.parts = {part(*value)};
-      if (to_caller_) segment_.gpu_placement.back() = Memory::Device;
-      for (size_t axis = 0; axis < value->rank(); ++axis) {
-        if (value->shape()[axis].is_constant()) recipe.fixed_axes |= Held::bit_of(axis);
-      }
-    } else if (const auto* sequence = std::get_if<Sequence>(&item)) {
-      recipe.copies_held = to_caller_;
-      recipe.kind = Recipe::Kind::Sequence;
-      recipe.held = sequence->held;
-      if (sequence->stacked) recipe.stacked = output(sequence->stacked, Memory::Host);
-      for (const ir::Value& element : sequence->tail) recipe.parts.push_back(part(element));
-    }
-    segment_.results.push_back(std::move(recipe));
-  }
-
-  /// Adds what the model's last operation settles. If that is a count and a list, the model's
-  /// result may well be the start of the list, which so goes where results do.
-  void add_last_settled(Slot slot, const ir::Values& settling) {
-    add(slot, Sequence{.tail = settling});
-    const auto* list = std::get_if<Recipe::Output>(&segment_.results.back().parts.back());
-    if (settling.size() != 2 || list == nullptr) return;
-    segment_.gpu_placement[list->index] = Memory::Device;
-    if (settling[1].rank() > 1 && ir::count_of(settling[1].shape()).hint() <= kLongestFetchedList) {
-      segment_.placement[list->index] = Memory::Host;
-    }
-  }
-
-  /// Adds such a result, which needs no program. False if `item` is something else.
-  bool add_settled_rows(Slot slot, const Item& item, Slot settled) {
-    const auto* value = std::get_if<ir::Value>(&item);
-    if (value == nullptr || !is_view(*value) || value->rank() == 0) return false;
-    const ir::Value& list = value->operand(0);
-    const auto* input = list.as<ir::Input>();
-    if (input == nullptr || segment_.signature.arguments[input->index].slot != settled ||
-        segment_.signature.arguments[input->index].element != 1 ||
-        !same(value->as<ir::Reindex>()->coordinates, axes_of(value->shape())) ||
-        !std::ranges::equal(std::span(value->shape()).subspan(1),
-                            std::span(list.shape()).subspan(1))) {
-      return false;
-    }
-    segment_.results.push_back({.slot = slot,
-                                .kind = Recipe::Kind::Tensor,
-                                .parts = {Recipe::Rows{input->index, value->size(0)}}});
-    return true;
-  }
-
- private:
-  Recipe::Part part(const ir::Value& value) {
-    if (to_caller_) return output(value, Memory::Host);
-    if (const auto* input = value.as<ir::Input>()) return Recipe::Argument{input->index};
-    if (const auto* constant = value.as<ir::Constant>()) return constant->tensor;
-    if (std::optional<ir::Shape> elements = importer_.host_values().known(value)) {
-      return Recipe::Numbers{value.dtype(), ir::evaluate(value.shape(), {}), std::move(*elements)};
-    }
-    const ir::Dim count = ir::count_of(value.shape());
-    const bool is_small = count.is_constant() && count.constant() <= kLargestForHost;
-    return output(value, is_small ? Memory::Host : Memory::Device);
-  }
-
-  Recipe::Output output(const ir::Value& value, Memory memory) {
-    segment_.graph.outputs.push_back(value);
-    segment_.placement.push_back(memory);
-    segment_.gpu_placement.push_back(memory);
-    return {segment_.placement.size() - 1};
-  }
-
-  Importer& importer_;
-  Segment& segment_;
-  bool to_caller_;
-};
-
 /// The graph's input for a slot that is known to be one.
 size_t argument_of(const Segment& segment, Slot slot) {
   const std::vector<Signature::Argument>& arguments = segment.signature.arguments;
@@ -286,63 +198,112 @@ std::set<Slot> live_slots(const Block& block, size_t start, size_t stop) {
   return live;
 }
 
+/// One try at a segment, which leaves up to an allowance of counts on the device.
+class Attempt {
+ public:
+  Attempt(const Plan& plan, const Block& block, size_t start, const Frame& frame,
+          const ToHost& to_host, size_t allowance)
+      : block_(block),
+        start_(start),
+        frame_(frame),
+        is_main_(&block == &plan.main),
+        arguments_(plan, frame, to_host, segment_),
+        importer_(plan, arguments_, allowance) {
+    segment_.signature.links = frame.links;
+  }
+
+  /// Nothing if it has left counts on the device to no purpose.
+  std::optional<Segment> run(bool waits_are_dear) {
+    if (!build_operations()) return std::nullopt;
+    const bool finished = segment_.ending == Segment::Ending::Finished;
+    Exporter exporter(importer_, segment_, finished && is_main_);
+    for (const Slot slot : results()) exporter.add(slot, importer_.item(slot));
+    for (const auto& [settling, slot] : needs_) exporter.add(slot, Sequence{.tail = settling});
+    if (kept() > 0 && !pays(finished ? 0 : exporter.lengths_on_device(), waits_are_dear))
+      return std::nullopt;
+    if (finished && is_main_) place_linked_outputs(segment_, importer_, frame_);
+    try {
+      segment_.graph.outputs = pad_to_capacity(segment_.graph.outputs, importer_.counts().values());
+    } catch (const ir::DependsOnCount&) {
+      return std::nullopt;
+    }
+    return std::move(segment_);
+  }
+
+  size_t kept() { return importer_.counts().kept(); }
+
+ private:
+  /// False if a count on the device is in the way.
+  bool build_operations() {
+    size_t spent = 0;
+    size_t kept_before = 0;
+    const auto rest = [&] { return std::span(block_.operations).subspan(segment_.stop); };
+    try {
+      for (segment_.stop = start_; segment_.stop < block_.operations.size(); ++segment_.stop) {
+        importer_.build(block_.operations[segment_.stop], segment_.stop == start_);
+        spent = importer_.used_settled().size();
+        kept_before = kept();
+      }
+    } catch (const NeedsData& need) {
+      segment_.ending = Segment::Ending::Wait;
+      needs_ = importer_.later_needs(rest());
+      if (!need.settling.empty()) needs_.push_back(need);
+    } catch (const NeedsHost&) {
+      segment_.ending = Segment::Ending::ControlFlow;
+    } catch (const ir::DependsOnCount&) {
+      // The operation that gave the count can share its wait with later ones, and this one cannot.
+      if (Importer::has_later_waits(rest())) return false;
+      segment_.ending = Segment::Ending::Wait;
+    } catch (const Error&) {
+      // The sizes may well fit together, once it is known which lists are empty.
+      if (kept() > 0) return false;
+      throw;
+    }
+    segment_.spent = importer_.used_settled();
+    segment_.spent.resize(spent);
+    return kept() == kept_before;
+  }
+
+  /// Whether the padding is worth it, if the next segment gets this many lengths from the device.
+  /// Each length that the host knows costs a wait, and if it lies beside others, it also doubles
+  /// the programs that empty lists may call for.
+  bool pays(size_t lengths, bool waits_are_dear) {
+    const Counts& counts = importer_.counts();
+    return counts.side_by_side() > std::max<size_t>(lengths, 1) ||
+           (waits_are_dear && counts.saved_a_wait() && counts.kept() > lengths);
+  }
+
+  std::vector<Slot> results() const {
+    if (segment_.ending == Segment::Ending::Finished) return block_.outputs;
+    std::set<Slot> live = live_slots(block_, start_, segment_.stop);
+    const std::vector<Slot>& next_inputs = block_.operations[segment_.stop].inputs;
+    if (segment_.ending == Segment::Ending::ControlFlow)
+      live.insert(next_inputs.begin(), next_inputs.end());
+    live.erase(kNoSlot);
+    return {live.begin(), live.end()};
+  }
+
+  const Block& block_;
+  size_t start_;
+  const Frame& frame_;
+  bool is_main_;
+  Segment segment_;
+  FrameArguments arguments_;
+  Importer importer_;
+  std::vector<NeedsData> needs_;
+};
+
 }  // namespace
 
+// It tries to leave every count on the device, then all but the last that it met, and then none.
 Segment import_segment(const Plan& plan, const Block& block, size_t start, const Frame& frame,
-                       const ToHost& to_host) {
-  Segment segment;
-  segment.signature.links = frame.links;
-  FrameArguments arguments(plan, frame, to_host, segment);
-  Importer importer(plan, arguments);
-  std::vector<NeedsData> needs;
-  size_t spent = 0;
-  try {
-    for (segment.stop = start; segment.stop < block.operations.size(); ++segment.stop) {
-      importer.build(block.operations[segment.stop], segment.stop == start);
-      spent = importer.used_settled().size();
-    }
-  } catch (const NeedsData& need) {
-    segment.ending = Segment::Ending::Wait;
-    needs = importer.later_needs(std::span(block.operations).subspan(segment.stop));
-    if (!need.settling.empty()) needs.push_back(need);
-  } catch (const NeedsHost&) {
-    segment.ending = Segment::Ending::ControlFlow;
+                       const ToHost& to_host, bool waits_are_dear) {
+  for (size_t most = frame.links.empty() ? SIZE_MAX : 0;;) {
+    Attempt attempt(plan, block, start, frame, to_host, most);
+    if (std::optional<Segment> segment = attempt.run(waits_are_dear)) return std::move(*segment);
+    ensure(most > 0, "with no count on the device, none is in the way");
+    most = most == SIZE_MAX ? attempt.kept() - 1 : 0;
   }
-  segment.spent = importer.used_settled();
-  segment.spent.resize(spent);
-
-  const bool finished = segment.ending == Segment::Ending::Finished;
-  Exporter exporter(importer, segment, finished && &block == &plan.main);
-  const auto is_last = [&](size_t operation) {
-    return &block == &plan.main && operation + 1 == block.operations.size();
-  };
-  if (finished) {
-    bool may_take_rows = is_last(start) && frame.links.empty();
-    for (const Slot slot : block.outputs) {
-      const Item item = importer.item(slot);
-      if (may_take_rows && exporter.add_settled_rows(slot, item, block.operations[start].settled)) {
-        may_take_rows = false;
-      } else {
-        exporter.add(slot, item);
-      }
-    }
-    if (&block == &plan.main) place_linked_outputs(segment, importer, frame);
-    return segment;
-  }
-  const Operation& next = block.operations[segment.stop];
-  std::set<Slot> live = live_slots(block, start, segment.stop);
-  if (segment.ending == Segment::Ending::ControlFlow)
-    live.insert(next.inputs.begin(), next.inputs.end());
-  live.erase(kNoSlot);
-  for (const Slot slot : live) exporter.add(slot, importer.item(slot));
-  for (const auto& [settling, slot] : needs) {
-    if (is_last(segment.stop) && slot == next.settled) {
-      exporter.add_last_settled(slot, settling);
-    } else {
-      exporter.add(slot, Sequence{.tail = settling});
-    }
-  }
-  return segment;
 }
 
 }  // namespace hotloop::runtime

@@ -41,7 +41,6 @@ std::vector<size_t> guard_symbols_of(const Segment& segment) {
       if (const auto* numbers = std::get_if<Recipe::Numbers>(&part)) {
         for (const ir::Dim& element : numbers->elements) use(element);
       }
-      if (const auto* rows = std::get_if<Recipe::Rows>(&part)) use(rows->count);
     }
   }
   return {unused.begin(), unused.end()};
@@ -129,7 +128,8 @@ std::shared_ptr<const CompiledSegment> ProgramCache::compile(const Place& place,
   const size_t threads = backend_.target().packing_threads;
   std::vector<Tensor> weights;
   if (threads > 1 && place.second == 0) weights = read_weights(plan_, *place.first, threads);
-  segment = import_segment(plan_, *place.first, place.second, frame, to_host_);
+  segment = import_segment(plan_, *place.first, place.second, frame, to_host_,
+                           backend_.target().waits_are_dear);
   weights.clear();
   compiled->guard_symbols = guard_symbols_of(segment);
   if (!segment.graph.outputs.empty()) {

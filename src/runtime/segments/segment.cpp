@@ -39,11 +39,10 @@ Tensor host_copy(const Tensor& tensor, const ToHost& to_host) {
   return stack_on_host({&tensor, 1}).reshaped(tensor.shape());
 }
 
-Tensor first_rows(const Tensor& whole, int64_t count) {
-  std::vector<int64_t> shape = whole.shape();
-  shape[0] = count;
+Tensor start_of(const Tensor& whole, const Tensor& shape) {
+  const std::span<const int64_t> sizes = shape.elements<int64_t>();
   return {whole.dtype(),
-          std::move(shape),
+          {sizes.begin(), sizes.end()},
           {std::make_shared<Tensor>(whole), whole.data()},
           whole.memory()};
 }
@@ -91,10 +90,11 @@ Held Recipe::make(const Frame& frame, std::span<const Tensor> arguments,
                                return ir::host_tensor(ir::evaluate(numbers.elements, {symbols}),
                                                       numbers.dtype, numbers.shape);
                              },
-                             [&](const Rows& rows) {
-                               const Tensor start = first_rows(arguments[rows.index],
-                                                               rows.count.evaluate({symbols}));
-                               return results == Memory::Host ? host_copy(start, to_host) : start;
+                             [&](const Start& start) {
+                               const Tensor view = start_of(outputs[start.elements.index],
+                                                            outputs[start.shape.index]);
+                               const bool copies = start.is_for_caller && results == Memory::Host;
+                               return copies ? host_copy(view, to_host) : view;
                              },
                              [](const Tensor& constant) { return constant; }};
   if (kind == Kind::Nothing) return {};

@@ -62,12 +62,13 @@ struct Recipe {
     std::vector<int64_t> shape;
     ir::Shape elements;
   };
-  /// The first rows of an argument that nothing else holds.
-  struct Rows {
-    size_t index;
-    ir::Dim count;
+  /// A tensor whose sizes only the device knew: the start of a vector, and those sizes.
+  struct Start {
+    Output elements;
+    Output shape;
+    bool is_for_caller;  ///< It is then copied, if the caller wants it on the host.
   };
-  using Part = std::variant<Output, Argument, Numbers, Rows, Tensor>;
+  using Part = std::variant<Output, Argument, Numbers, Start, Tensor>;
 
   Slot slot;
   enum class Kind : uint8_t { Nothing, Tensor, Sequence } kind = Kind::Nothing;
@@ -116,7 +117,8 @@ struct Segment {
 };
 
 /// Imports as many operations as it can from `start` on, for calls like the one that `frame` holds.
+/// `waits_are_dear` is as in Target.
 Segment import_segment(const onnx::Plan& plan, const onnx::Block& block, size_t start,
-                       const Frame& frame, const ToHost& to_host);
+                       const Frame& frame, const ToHost& to_host, bool waits_are_dear = false);
 
 }  // namespace hotloop::runtime
