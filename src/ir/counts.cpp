@@ -66,7 +66,7 @@ Value divided(AtomKind kind, const Value& a, const Value& b) {
 class Padder {
  public:
   explicit Padder(const Values& counts) : counts_(counts) {
-    for (const Value& count : counts) padded_counts_.emplace(count, Value());
+    for (const Value& count : counts) padded_counts_.emplace(count.sibling(0), Value());
   }
 
   /// `x` has padded operands, but the types that `original` has.
@@ -85,7 +85,7 @@ class Padder {
       return broadcast_to(value_of(numbers->value.substitute(axes_of(shape)), shape, {}), shape);
     if (x.as<Reindex>() != nullptr) return reindexed(std::move(operands), x);
     if (const auto* concat = x.as<Concat>(); concat && has_count(x.shape()[concat->axis]))
-      return joined(operands, x);
+      return operands.size() == 2 ? paired(operands, x) : joined(operands, x);
 
     const auto hide = [&](size_t operand, const Axes& axes, const Value& stand_in) {
       if (const Value is_true = true_elements(x.operand(operand).shape(), axes))
@@ -94,6 +94,10 @@ class Padder {
     if (const auto* reduce = x.as<Reduce>()) {
       hide(0, {reduce->axes.begin(), reduce->axes.end()},
            scalar(identity_of(reduce->combine, x.dtype())));
+    } else if (x.as<MatMul>() != nullptr) {
+      const auto columns = static_cast<int64_t>(x.rank()) - 1;
+      hide(0, {columns}, scalar(operands[0].dtype(), 0));
+      hide(1, {columns - 1}, scalar(operands[1].dtype(), 0));
     } else if (x.as<Scatter>() != nullptr) {
       hide(1, {0}, scalar(Dim(-1)));
     } else if (const auto* map = x.as<Map>(); map != nullptr && map->op == ScalarOp::CheckIndex) {
@@ -143,6 +147,22 @@ class Padder {
     return reindex(source, shape, std::move(coordinates), std::move(indices));
   }
 
+  /// Reads the second part from where the first truly ends.
+  Value paired(const Values& parts, const Value& x) {
+    const auto axis = static_cast<int64_t>(x.as<Concat>()->axis);
+    const Shape shape = capacities_of(x.shape());
+    Shape at = axes_of(shape);
+    const Value place = iota(shape, at[axis]);
+    const Value end = value_of(x.operand(0).size(axis), {}, {});
+    at[axis] = min(at[axis], parts[0].size(axis) - 1);
+    const Value first = reindex(parts[0], shape, at);
+    const Dim& length = parts[1].size(axis);
+    at[axis] = Dim::gathered(0, length);
+    const Values index =
+        length.is(1) ? Values() : Values{clamp(place - end, 0, scalar(length - 1))};
+    return where(less(place, end), first, reindex(parts[1], shape, at, index));
+  }
+
   /// Puts the padded parts end to end, and gathers their true elements.
   Value joined(const Values& parts, const Value& x) {
     const auto axis = static_cast<int64_t>(x.as<Concat>()->axis);
@@ -184,7 +204,10 @@ class Padder {
   }
 
   Value value_of(const Atom& atom, const Shape& shape, const Values& indices) {
-    if (atom.kind == AtomKind::Count) return padded_counts_.at(counts_[atom.id]);
+    if (atom.kind == AtomKind::Count) {
+      const Value& count = counts_[atom.id];
+      return padded_counts_.at(count.sibling(0)).sibling(count.result());
+    }
     if (atom.kind == AtomKind::Gathered) return indices[atom.id];
     if (const Dim whole = Dim::of(atom); !has_count(whole) && !whole.mentions(AtomKind::Gathered))
       return value_of(whole, shape, indices);
@@ -196,8 +219,8 @@ class Padder {
   }
 
   const Values& counts_;
-  std::unordered_map<Value, Value, ValueHash> padded_counts_;
-  std::unordered_map<uint64_t, Value> scalars_;  ///< By the hashes of their Dims.
+  std::unordered_map<Value, Value, ValueHash> padded_counts_;  ///< First results, as in `rewrite`.
+  std::unordered_map<uint64_t, Value> scalars_;                ///< By the hashes of their Dims.
 };
 
 }  // namespace
@@ -215,14 +238,19 @@ Dim capacity_of(const Dim& size) {
   return max(most, 1);
 }
 
-Value filled(const Value& x, int64_t axis, const Value& fill) {
+Value at_capacity(const Value& x, int64_t axis) {
   const size_t position = normalize_axis(axis, x.rank());
-  const Dim& size = x.shape()[position];
-  if (!has_count(size)) return x;
+  if (!has_count(x.shape()[position])) return x;
   Shape shape = x.shape();
-  shape[position] = capacity_of(size);
-  const Shape axes = axes_of(shape);
-  return where(less(iota(shape, axes[position]), scalar(size)), overread(x, shape, axes), fill);
+  shape[position] = capacity_of(shape[position]);
+  return overread(x, shape, axes_of(shape));
+}
+
+Value filled(const Value& x, int64_t axis, const Value& fill) {
+  const Value whole = at_capacity(x, axis);
+  if (whole == x) return x;
+  const Value place = iota(whole.shape(), axes_of(whole.shape())[normalize_axis(axis, x.rank())]);
+  return where(less(place, scalar(x.size(axis))), whole, fill);
 }
 
 Value listed_first(const Value& x) {
@@ -239,6 +267,7 @@ bool can_pad(const Value& x) {
       [](const Concat&) { return true; },
       [](const Reduce&) { return true; },
       [](const Prefix&) { return true; },
+      [](const MatMul&) { return true; },
       [&](const ArgSort&) { return !has_count(x.size(-1)); },
       [&](const Scatter&) { return std::ranges::all_of(operands, pads_at_the_end); },
       [&](const auto&) { return !meets_count(x); },

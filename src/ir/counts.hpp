@@ -17,7 +17,8 @@ bool has_count(const Shape& shape);
 /// count grows.
 Dim capacity_of(const Dim& size);
 
-/// `x` with its `axis` extended to its capacity by the scalar `fill`.
+/// `x` with its `axis` extended to its capacity, by arbitrary elements or by the scalar `fill`.
+Value at_capacity(const Value& x, int64_t axis);
 Value filled(const Value& x, int64_t axis, const Value& fill);
 
 /// A vector with room for all that `x` could hold, which starts with its elements in row-major

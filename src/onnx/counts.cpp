@@ -1,10 +1,11 @@
 #include "onnx/counts.hpp"
 
 #include <algorithm>
-#include <set>
 #include <string_view>
+#include <unordered_set>
 
 #include "ir/build.hpp"
+#include "onnx/ops/families.hpp"
 
 namespace hotloop::onnx {
 namespace {
@@ -15,26 +16,32 @@ constexpr int64_t kMostPaddedElements = int64_t{1} << 18;
 /// Lists have entries of a few numbers, as boxes are.
 constexpr int64_t kMostPaddedEntries = kMostPaddedElements / 4;
 
+// clang-format off
+constexpr std::string_view kSuited[] = {
+    "Cast", "CastLike",
+    "Concat", "ConstantOfShape", "Expand", "Flatten", "Range", "Reshape", "Shape", "Size", "Slice",
+    "Split", "Squeeze", "Transpose", "Unsqueeze",
+    "Gather", "GatherElements", "GatherND", "RoiAlign", "ScatterElements", "ScatterND",
+    "ArgMax", "ArgMin", "LayerNormalization", "LogSoftmax", "ReduceMax", "ReduceMean", "ReduceMin",
+    "ReduceProd", "ReduceSum", "Softmax", "TopK",
+    "Gemm", "MatMul",
+    "Compress", "If", "NonMaxSuppression", "NonZero"};
+// clang-format on
+
+/// Those, and the operators that work element by element.
+std::unordered_set<std::string_view> suited_names() {
+  std::unordered_set<std::string_view> names(std::begin(kSuited), std::end(kSuited));
+  for (const Family family : {elementwise_operators(), activation_operators()}) {
+    for (const Operator& entry : family) names.insert(entry.name);
+  }
+  return names;
+}
+
 }  // namespace
 
 bool Counts::suit(const Operation& operation) {
-  // clang-format off
-  static const std::set<std::string_view> kSuited = {
-      "Abs", "Add", "And", "Atan", "Cast", "CastLike", "Ceil", "Clip", "Cos", "Div", "Equal", "Exp",
-      "Floor", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual", "Log", "Max",
-      "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pow", "Reciprocal", "Relu", "Round", "Sigmoid",
-      "Sign", "Sin", "Sqrt", "Sub", "Sum", "Tanh", "Where", "Xor",
-
-      "Concat", "ConstantOfShape", "Expand", "Flatten", "Range", "Reshape", "Shape", "Size",
-      "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze",
-
-      "Gather", "GatherElements", "GatherND", "RoiAlign", "ScatterElements", "ScatterND",
-
-      "ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Softmax", "TopK",
-
-      "Compress", "If", "NonMaxSuppression", "NonZero"};
-  // clang-format on
-  return operation.node.domain.empty() && kSuited.contains(operation.node.type);
+  static const std::unordered_set<std::string_view> names = suited_names();
+  return operation.node.domain.empty() && names.contains(operation.node.type);
 }
 
 std::optional<ir::Dim> Counts::keep(const Request& request) {

@@ -121,7 +121,7 @@ void Importer::build(const Operation& operation, bool leads) {
   Items inputs;
   for (const Slot slot : operation.inputs) inputs.push_back(item(slot));
   const ScopedValue leading(leading_, leads);
-  const ScopedValue takes_counts(takes_counts_, iterations_.empty() && Counts::suit(operation));
+  const ScopedValue takes_counts(takes_counts_, Counts::suit(operation));
   if (!takes_counts_ && reads_count(operation)) throw ir::DependsOnCount{};
   const ir::OriginScope origin(operation.origin);
   const uint64_t first_serial = ir::next_serial();

@@ -21,6 +21,9 @@ struct NeedsData {
 /// Thrown when a control-flow operation cannot be part of one program.
 struct NeedsHost {};
 
+/// The reason is a state that leaves a loop's body with another shape than it came with.
+struct ChangesShape : NeedsHost {};
+
 /// The values that exist before the operations being imported: the model's inputs, and the results
 /// of earlier programs. Each becomes an input of the graph when it is first asked for.
 class Arguments {

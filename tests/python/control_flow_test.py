@@ -102,7 +102,7 @@ def test_a_state_that_grows_is_not_compiled_for_each_size(device):
         }>
     }""")
     feeds = [{"x": normal(1, 3), "trips": n} for n in (40, 3)]
-    assert compiles(compare(model, feeds, device)) == 3
+    assert compiles(compare(model, feeds, device)) == {"cpu": 3, "cuda": 1}[device]
 
 
 def test_states_may_swap_be_replaced_or_stay(device):

@@ -61,12 +61,15 @@ ON_THE_DEVICE = {
     "the best": "k = Min(length, five) best, at = TopK<axis = 0>(both, k) "
     "y = GatherElements(both, at)",
     "the worst": "k = Min(length, five) y, at = TopK<axis = 0, largest = 0>(both, k)",
+    "a product": "t = Transpose(x) y = MatMul(both, t)",
+    "a product over the list": "t = Transpose(both) y = MatMul(t, both)",
+    "a norm": "scale = ReduceMax<keepdims = 0>(x, zero) y = LayerNormalization(both, scale)",
     "a scatter": """found = NonZero(first) at = Transpose(found) s = ReduceSum(b, zero)
         updates = Add(a, s) y = ScatterND(x, at, updates)""",
 }
 
 AFTER_A_WAIT = {
-    "a product": "t = Transpose(x) y = MatMul(both, t)",
+    "a triangle": "y = Trilu(both)",
     "the last rows": "back = Neg(five) y = Slice(both, back, far)",
     "a running sum": "y = CumSum(both, start)",
 }
@@ -101,7 +104,14 @@ def test_the_padding_reaches_no_result(device):
     x = normal(ROWS, 4)
     x[0] = np.nan  # A list's padding repeats the first row.
     some = np.arange(ROWS) % 9 == 1
-    for name in ("a sum", "a softmax", "the best", "the worst", "a second filter"):
+    for name in (
+        "a sum",
+        "a product over the list",
+        "a softmax",
+        "the best",
+        "the worst",
+        "a second filter",
+    ):
         compare(with_lists(ON_THE_DEVICE[name]), [{"x": x, "first": some, "second": some}], device)
 
 

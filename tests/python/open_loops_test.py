@@ -30,13 +30,39 @@ WALK = parse("""g (int64[n] links) => (int64 length)
     }>
 }""")
 
-GROWING = parse("""g (float[n, 40] x, int64[1] row, int64 steps) => (float[?, 40] y)
-    <bool yes = {1}, int64[1] rows = {0}> {
-    y = Loop(steps, yes, x) <body = b (int64 i, bool go, float[?, 40] s)
-        => (bool on, float[?, 40] t) {
-        on = Identity(go)
-        mean = ReduceMean(s, rows) picked = Gather(s, row) sum = Add(mean, picked)
-        new = Sin(sum) t = Concat<axis = 0>(s, new)
+
+def growing(step):
+    return parse(f"""g (float[n, 40] x, int64[1] row, int64 steps) => (float[?, 40] y)
+        <bool yes = {{1}}, int64[1] rows = {{0}}> {{
+        y = Loop(steps, yes, x) <body = b (int64 i, bool go, float[?, 40] s)
+            => (bool on, float[?, 40] t) {{
+            on = Identity(go)
+            seen = {step}
+            mean = ReduceMean(seen, rows) picked = Gather(s, row) sum = Add(mean, picked)
+            new = Sin(sum) t = Concat<axis = 0>(s, new)
+        }}>
+    }}""")
+
+
+# A GPU pads the state of the first. Trilu needs its true size, so the host runs the second.
+BOTH_WAYS = pytest.mark.parametrize(
+    "model", [growing("Abs(s)"), growing("Trilu(s)")], ids=["padded", "by the host"]
+)
+
+# It appends the likeliest word until that is word 0, and starts with an empty cache.
+GENERATOR = parse("""g (int64[1] first, float[20, 8] words, int64 most)
+    => (int64[?] text, float[?, 8] cache)
+    <bool yes = {1}, int64[1] zero = {0}, int64[1] last = {-1}> {
+    empty = Slice(words, zero, zero)
+    text, cache = Loop(most, yes, first, empty) <body = b (int64 i, bool go, int64[?] so_far,
+        float[?, 8] past) => (bool on, int64[?] longer, float[?, 8] present) {
+        word = Gather(so_far, last) meaning = Gather(words, word)
+        length = Shape(so_far) place = Cast<to = 1>(length) placed = Add(meaning, place)
+        query = Sin(placed) present = Concat<axis = 0>(past, query) keys = Transpose(present)
+        scores = MatMul(query, keys) weights = Softmax(scores) mixed = MatMul(weights, present)
+        all = Transpose(words) logits = MatMul(mixed, all)
+        next = ArgMax<axis = 1, keepdims = 0>(logits) longer = Concat<axis = 0>(so_far, next)
+        goes_on = Greater(next, zero) on = Squeeze(goes_on)
     }>
 }""")
 
@@ -65,13 +91,31 @@ def test_no_iteration_runs_past_the_last_and_a_bad_index_ends_it(switch, device,
 
 
 @pytest.mark.simulated
-def test_a_state_grows_for_longer_than_the_host_runs_ahead(device):
-    compare(GROWING, [growing_feed(steps) for steps in (3, 300, 12)], device)
+@BOTH_WAYS
+def test_a_state_grows_for_longer_than_the_host_runs_ahead(model, device):
+    compare(model, [growing_feed(steps) for steps in (3, 300, 12)], device)
 
 
 @pytest.mark.simulated
-def test_a_bad_index_in_a_growing_loop_is_reported_and_spares_the_session(device):
-    session = load(GROWING, device)
+def test_a_generator_stops_on_data_with_no_wait(device):
+    feeds = [
+        {"first": np.array([1]), "words": normal(20, 8, seed=seed), "most": most}
+        for seed in range(6)
+        for most in (30, 2, 1)
+    ]
+    session = compare(GENERATOR, feeds, device)
+    lengths = {len(session.run(feed | {"most": np.array(30)})["text"]) for feed in feeds}
+    assert 31 in lengths
+    assert min(lengths) < 31
+    before = session.stats()["host_waits"]
+    session.run(feeds[0] | {"most": np.array(30)})
+    assert session.stats()["host_waits"] - before == (device == "cuda")
+
+
+@pytest.mark.simulated
+@BOTH_WAYS
+def test_a_bad_index_in_a_growing_loop_is_reported_and_spares_the_session(model, device):
+    session = load(model, device)
     right = session.run(growing_feed(6))["y"]
     with pytest.raises(hotloop.InputError, match="out of range"):
         session.run(growing_feed(6, row=3))
@@ -79,11 +123,12 @@ def test_a_bad_index_in_a_growing_loop_is_reported_and_spares_the_session(device
 
 
 @pytest.mark.simulated
-def test_more_threads_than_execution_contexts_run_growing_loops(device):
-    session, feeds = load(GROWING, device), [growing_feed(5 + n) for n in range(12)]
+@BOTH_WAYS
+def test_more_threads_than_execution_contexts_run_growing_loops(model, device):
+    session, feeds = load(model, device), [growing_feed(5 + n) for n in range(12)]
     with ThreadPoolExecutor(len(feeds)) as pool:
         results = list(pool.map(session.run, feeds))
-    longest = load(GROWING, "cpu").run(feeds[-1])["y"]
+    longest = load(model, "cpu").run(feeds[-1])["y"]
     for steps, result in enumerate(results, 5):
         assert_allclose(result["y"], longest[: 2 + steps], atol=1e-5)
 

@@ -56,9 +56,8 @@ ONE_PROGRAM = {
 }
 
 ONE_WAIT = {
-    "a product of a list": """g (float[n, 3] x) => (float[2, 2] y) {
-        found = NonZero(x) rows = Cast<to = 1>(found) columns = Transpose(rows)
-        y = MatMul(rows, columns) }""",
+    "the triangle of a list": """g (float[n, 3] x) => (int64[2, ?] y) {
+        found = NonZero(x) y = Trilu(found) }""",
     "Unique": "g (float[n, 3] x) => (float[?] y) { y = Unique(x) }",
     "a shape from data": """g (float[n, 3] x) => (float[?] y) {
         top = ArgMax<axis = 0, keepdims = 0>(x) sizes = ReduceMax(top)
@@ -84,12 +83,14 @@ def test_what_follows_an_if_on_data_shares_the_branch_s_program(gpu):
     assert extra_waits(text, X, gpu) == 1
 
 
-def test_the_host_does_not_wait_for_the_iterations_of_a_growing_state(gpu):
-    assert extra_waits(loop("Concat<axis = 0>(s, x)"), X, gpu) == 0
+@pytest.mark.parametrize("state", ["Concat<axis = 0>(s, x)", "Concat<axis = 0>(s, s)"])
+def test_the_host_does_not_wait_for_the_iterations_of_a_growing_state(state, gpu):
+    assert extra_waits(loop(state), X, gpu) == 0
 
 
-def test_a_growing_state_and_a_condition_on_data_wait_in_each_iteration(gpu):
-    assert extra_waits(loop("Concat<axis = 0>(s, x)", **UNTIL_LARGE), X, gpu) == 4
+@pytest.mark.parametrize(("added", "waits"), [("x", 0), ("s", 4)])
+def test_a_condition_on_data_waits_only_if_the_state_grows_unevenly(added, waits, gpu):
+    assert extra_waits(loop(f"Concat<axis = 0>(s, {added})", **UNTIL_LARGE), X, gpu) == waits
 
 
 @pytest.mark.parametrize("boxes", [10, 300])

@@ -32,7 +32,7 @@ LoopValues counted_loop(const Context& node, const Dim& trips, const Values& ini
       fail<ModelError>("a state enters its body as {} and leaves it as {}",
                        name_of(states[i].dtype()), name_of(step.states[i].dtype()));
     }
-    if (step.states[i].shape() != states[i].shape()) throw NeedsHost{};
+    if (step.states[i].shape() != states[i].shape()) throw ChangesShape{};
   }
   if (states.empty() && step.collected.empty()) return {};
   const Values results = ir::end_loop(iteration, states, step.states, step.collected);

@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "onnx/importer.hpp"
 #include "onnx/ops/counted_loop.hpp"
+#include "onnx/ops/growth.hpp"
 #include "onnx/ops/trip_count.hpp"
 
 namespace hotloop::onnx {
@@ -14,6 +15,9 @@ namespace {
 
 /// A back end may lay out every iteration of a counted loop, so very long ones are left open.
 constexpr int64_t kMostUnrolledNodes = int64_t{1} << 20;
+
+/// A loop that may run longer than this gets no buffers for all that its states could grow to.
+constexpr int64_t kMostPaddedTrips = int64_t{1} << 16;
 
 /// A Loop's own inputs come before its states, and so do its body's.
 constexpr size_t kFirstState = 2;
@@ -47,7 +51,12 @@ class LoopBuilder {
   Results build() {
     const std::optional<Dim> trips = trip_count();
     if (!trips) return run_open();
-    return trips->is(0) ? skipped() : results(ir::scalar(*trips), run(*trips));
+    if (trips->is(0)) return skipped();
+    try {
+      return results(ir::scalar(*trips), run(*trips));
+    } catch (const ChangesShape&) {
+      return run_open();
+    }
   }
 
  private:
@@ -152,7 +161,7 @@ class LoopBuilder {
 
   /// Nothing for a loop that runs at least once, but cannot be a counted one.
   std::optional<Dim> trip_count() const {
-    Dim trips = node_.has_input(0) ? node_.dim_of(node_.input(0)) : kForever;
+    Dim trips = most_trips();
     const bool starts = !node_.has_input(1) || node_.dim_of(node_.input(1)) != 0;
     if (!starts || trips <= 0) return 0;
 
@@ -190,35 +199,84 @@ class LoopBuilder {
         });
   }
 
-  /// The device counts the iterations, and decides after each whether to go on.
+  Dim most_trips() const { return node_.has_input(0) ? node_.dim_of(node_.input(0)) : kForever; }
+
+  /// A loop whose iterations the device counts. It decides after each whether to go on.
+  struct OpenLoop {
+    Dim name;
+    Values states;  ///< Whether to go on, the iterations so far, and then the carried ones.
+
+    Value steps() const { return states[1]; }
+    Values carried() const { return {states.begin() + 2, states.end()}; }
+  };
+
+  struct Iteration {
+    Value condition;
+    Values carried;
+  };
+
+  OpenLoop begin_open(Values initial) const {
+    initial.insert(initial.begin(), {ir::scalar(DType::Bool, 1), ir::scalar(Dim(0))});
+    const Dim name = node_.new_iteration(2);
+    return {name, ir::begin_loop(name, initial)};
+  }
+
+  Iteration iterate(const OpenLoop& loop, const Values& carried) const {
+    const auto in_loop = importer_.enter_loop(loop.name);
+    const Items outputs = importer_.build_body(body_, body_inputs(loop.steps(), carried));
+    const Value condition = tensor_in(outputs[0], "its body's condition");
+    if (ir::count_of(condition.shape()) != 1) throw NeedsHost{};
+    Iteration next{cast(reshape(condition, {}), DType::Bool)};
+    for (size_t i = 0; i < states_.size(); ++i) {
+      if (states_[i].role != State::Role::Carried) continue;
+      if (!std::holds_alternative<Value>(outputs[i + 1])) throw NeedsHost{};
+      next.carried.push_back(std::get<Value>(outputs[i + 1]));
+    }
+    return next;
+  }
+
+  /// The loop with its final states.
+  OpenLoop end_open(const OpenLoop& loop, const Value& condition, Values next) const {
+    const Value done = loop.steps() + 1;
+    next.insert(next.begin(), {condition & less(done, ir::scalar(most_trips())), done});
+    return {loop.name, ir::end_open_loop(loop.name, loop.states, next)};
+  }
+
   Items run_open() {
     const bool collects = body_.outputs.size() > states_.size() + 1 ||
                           std::ranges::count(states_, State::Role::Appended, &State::role) > 0;
     if (collects || !importer_.is_plain()) throw NeedsHost{};
-    const Value most = ir::scalar(node_.has_input(0) ? node_.dim_of(node_.input(0)) : kForever);
+    const OpenLoop loop = begin_open(carried_initially());
+    const auto [condition, next] = iterate(loop, loop.carried());
+    const std::optional<Growth> growth = Growth::between(loop.carried(), next);
+    if (!growth) throw NeedsHost{};
+    if (!growth->has_reached(next, 0)) return run_growing(*growth);
+    const OpenLoop last = end_open(loop, condition, next);
+    return results(last.steps(), {last.carried()});
+  }
 
-    Values initial = carried_initially();
-    initial.insert(initial.begin(), {ir::scalar(DType::Bool, 1), ir::scalar(Dim(0))});
-    const Dim name = node_.new_iteration(2);
-    const auto in_loop = importer_.enter_loop(name);
-    const Values states = ir::begin_loop(name, initial);
-    const Items outputs =
-        importer_.build_body(body_, body_inputs(states[1], std::span(states).subspan(2)));
+  /// The iterations so far are a count, in which the sizes of the growing states are written.
+  Items run_growing(const Growth& growth) {
+    const Dim most = max(most_trips(), 1);
+    const auto as_count = [&](const Value& steps, const Dim& highest) {
+      const std::optional<Dim> count = importer_.counts().keep(
+          {.count = steps, .most = highest, .has_waited = false, .follows_list = true});
+      if (!count) throw NeedsHost{};
+      return *count;
+    };
+    // The padding is judged by this call's sizes, so a call with far more trips is judged again.
+    const int64_t most_alike = std::min(most.hint(), kMostPaddedTrips / 4) * 4;
+    if (most > most_alike) throw NeedsHost{};
 
-    const Value condition = tensor_in(outputs[0], "its body's condition");
-    if (ir::count_of(condition.shape()) != 1) throw NeedsHost{};
-    const Value done = states[1] + 1;
-    Values next = {cast(reshape(condition, {}), DType::Bool) & less(done, most), done};
-    for (size_t i = 0; i < states_.size(); ++i) {
-      if (states_[i].role != State::Role::Carried) continue;
-      const auto* value = std::get_if<Value>(&outputs[i + 1]);
-      const Value& before = states[next.size()];
-      if (value == nullptr || value->dtype() != before.dtype() || value->shape() != before.shape())
-        throw NeedsHost{};
-      next.push_back(*value);
-    }
-    const Values last = ir::end_open_loop(name, states, next);
-    return results(last[1], {{last.begin() + 2, last.end()}});
+    const OpenLoop loop = begin_open(growth.with_room(carried_initially(), most));
+    const Dim steps = as_count(loop.steps(), most - 1);
+    const auto [condition, next] = iterate(loop, growth.in_use(loop.carried(), steps));
+    if (!growth.has_reached(next, steps + 1)) throw NeedsHost{};
+    const OpenLoop last = end_open(loop, condition, growth.with_room(next, most));
+
+    const std::optional<ir::Scalar> always = uniform_value(condition);
+    const Dim trips = always && always->bits != 0 ? most : as_count(last.steps(), most);
+    return results(last.steps(), {growth.in_use(last.carried(), trips)});
   }
 
   /// The tensors, all of one shape, that the body appends to sequence `index`.

@@ -55,7 +55,7 @@ Results non_max_suppression(const Context& node) {
   if (limit <= 0) return nothing;
   if (has_count(limit)) throw ir::DependsOnCount{};
 
-  const Value corners = filled(corners_of(node, boxes), 1, zero(widened(boxes).dtype()));
+  const Value corners = at_capacity(corners_of(node, boxes), 1);
   const Value overlap = node.has_input(3) ? node.input(3) : zero(DType::Float32);
   const Value kept = suppress(corners, scores, overlap, least, min(limit, scores.size(2)));
   const auto [count, list] =

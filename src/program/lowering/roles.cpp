@@ -204,6 +204,12 @@ class Analysis {
     return is_map(x, ScalarOp::Multiply) && std::ranges::all_of(x.node().operands, is_at_hand);
   }
 
+  /// Whether a coordinate is below one number, as the true part of a padded list is.
+  static bool is_length_mask(const Value& x) {
+    return is_map(x, ScalarOp::Less) && x.operand(0).as<Iota>() != nullptr &&
+           count_of(source_of(x.operand(1)).shape()).is(1);
+  }
+
   /// A tensor less its mean, which a norm reads twice. The tensor itself is in memory anyway.
   static bool is_centered(const Value& x) {
     if (!is_map(x, ScalarOp::Subtract) || !is_view(x.operand(1))) return false;
@@ -228,7 +234,7 @@ class Analysis {
     if (is_codes(x) && is_map(x, ScalarOp::Cast)) return false;
     // Likewise the halves that a product is rounded to, and not its sums.
     if (is_half(x.dtype()) && is_map(x, ScalarOp::Cast) && follows_product(x)) return false;
-    if (facts.decoding.value_or(0) > 0 || is_rescaled_constant(x)) return true;
+    if (facts.decoding.value_or(0) > 0 || is_rescaled_constant(x) || is_length_mask(x)) return true;
     const auto terms = static_cast<double>(role.unrolled ? reduced_count(x).constant() : 1);
     double evaluations = 0;
     for (const auto& [key, use] : facts.uses) {
