@@ -6,6 +6,7 @@
 #include "cpu/specialize.hpp"
 #include "cpu/threads.hpp"
 #include "cpu/tile_code.hpp"
+#include "cpu/vector_loops.hpp"
 #include "ir/suppress.hpp"
 
 namespace hotloop::cpu {
@@ -50,7 +51,7 @@ BoundStep bind_step(const Kernel& kernel, const BindContext& context) {
 BoundStep bind_step(const PrefixStep& step, const BindContext& context) {
   const int64_t width = context(step.width);
   const ir::PrefixLoop loop =
-      ir::prefix_loop(step.combine, context.program.buffers[step.source].dtype);
+      vector_prefix_loop(step.combine, context.program.buffers[step.source].dtype);
   return bind_rows(step, context, width,
                    [=](void* target, const void* source, int64_t rows, int64_t length) {
                      loop(target, source, rows, length, width);

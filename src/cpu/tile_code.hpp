@@ -36,6 +36,9 @@ struct Offsets {
   std::optional<Slot> by_row;
   std::optional<Slot> by_element;
   Spread element_spread = kUniform;
+
+  /// Of a FindRun on `by_element`, for a load whose rows are alike.
+  std::optional<Slot> run;
 };
 
 struct Place {
@@ -48,6 +51,7 @@ struct TileOp {
     Literal,        ///< `bits`.
     Evaluate,       ///< `expression`, which mentions iterations only.
     Ramp,           ///< `offsets`, which use no slots.
+    FindRun,        ///< Those of the operand's positions that follow one another in memory.
     Load,           ///< From `buffer` at `offsets`.
     Store,          ///< The operand, to `buffer` at `offsets`.
     Expand,         ///< The operand, repeated to a wider spread.

@@ -139,7 +139,10 @@ class Builder {
       return vector_map_loop(op, dtype, nodes[operands.back()].dtype, singles);
     };
     const Spread spread = spread_of(operands);
-    if (spread == kByElement && by_row != 0 && tiling_.tile[tiling_.columns] >= kLongRow) {
+    // What goes by column is repeated once for all tiles, unless each has its own columns.
+    const bool repeats_each_time = by_row != 0 || (having(operands, kByColumn) != 0 &&
+                                                   tiling_.tiles_along(tiling_.columns) > 1);
+    if (spread == kByElement && repeats_each_time && tiling_.tile[tiling_.columns] >= kLongRow) {
       if (const ir::MapLoop by_rows = loop(by_row | uniform)) {
         return add({.op = {.kind = Kind::MapRows, .spread = spread, .map = by_rows}}, dtype,
                    operands);
@@ -293,6 +296,8 @@ class Builder {
 
   Slot load(const Instruction& instruction, const Slots& gathered) {
     TileNode node = access(Kind::Load, instruction.buffer, instruction.index, gathered);
+    if (Offsets& offsets = node.op.offsets; offsets.element_spread == kByColumn)
+      offsets.run = add({.op = {.kind = Kind::FindRun}}, DType::Int64, {*offsets.by_element});
     node.op.reads_in_place = is_dense(node.op.offsets, node.op.spread, tiling_);
     if (node.op.reads_in_place) node.op.home = {node.op.buffer, node.op.offsets};
     node.op.indexed_copy = ir::gathering_copy(size_of(instruction.dtype));
@@ -326,7 +331,8 @@ bool is_dense(const Offsets& offsets, Spread spread, const Tiling& tiling) {
 std::vector<Slot> inputs_of(const TileOp& op) {
   std::vector<Slot> inputs;
   for (size_t i = 0; i < op.operand_count; ++i) inputs.push_back(op.operands[i].slot);
-  for (const auto& slot : {op.offsets.uniform, op.offsets.by_row, op.offsets.by_element}) {
+  for (const auto& slot :
+       {op.offsets.uniform, op.offsets.by_row, op.offsets.by_element, op.offsets.run}) {
     if (slot) inputs.push_back(*slot);
   }
   if (op.home && op.home->offsets.uniform) inputs.push_back(*op.home->offsets.uniform);

@@ -13,10 +13,10 @@ namespace {
 
 using Kind = TileOp::Kind;
 
-/// The positions [begin, end) that follow one another in memory.
+/// The positions [begin, end) that follow one another in memory. It fits in a slot of one int64.
 struct Run {
-  int64_t begin = 0;
-  int64_t end = 0;
+  int32_t begin = 0;
+  int32_t end = 0;
 };
 
 /// Sets some bit of `strays` unless each position follows the one before.
@@ -29,7 +29,7 @@ void note_strays(int64_t* strays, const int64_t* positions, int64_t count) {
 
 /// The run around the middle position, if it is long enough to copy whole. A row that is shifted
 /// and clamped at its edges, as by padding, is nearly all one run.
-Run middle_run(const int64_t* positions, int64_t count) {
+Run middle_run(const int64_t* positions, int32_t count) {
   constexpr int64_t kShortest = 12;
   const int64_t shift = positions[count / 2] - count / 2;
   Run run = {0, count};
@@ -111,6 +111,7 @@ class Interpreter {
     return moved;
   }
 
+  int32_t width() const { return static_cast<int32_t>(counts_[kByColumn]); }
   int64_t rows_of(Spread spread) const { return counts_[spread & kByRow]; }
   int64_t columns_of(Spread spread) const { return counts_[spread & kByColumn]; }
   int64_t pitch_of(Spread spread) const { return (spread & kByRow) != 0 ? columns_of(spread) : 0; }
@@ -140,6 +141,9 @@ class Interpreter {
           *reinterpret_cast<int64_t*>(result) = op.expression.evaluate({symbols_});
           break;
         case Kind::Ramp: ramp(op, reinterpret_cast<int64_t*>(result)); break;
+        case Kind::FindRun:
+          *reinterpret_cast<Run*>(result) = middle_run(numbers(op.operands[0].slot), width());
+          break;
         case Kind::Load:
           if (!op.reads_in_place) load(op, result);
           break;
@@ -208,26 +212,15 @@ class Interpreter {
     if (op.spread == kByRow && offsets.row_stride == 0) {
       return copy_at(tile, first, numbers(*offsets.by_row), rows);
     }
-    const auto row_start = [&](int64_t row) {
-      return row * offsets.row_stride + (offsets.by_row ? numbers(*offsets.by_row)[row] : 0);
-    };
-    const bool rows_are_alike = !stores && offsets.element_spread == kByColumn;
-    const int64_t* const shared = rows_are_alike ? numbers(*offsets.by_element) : nullptr;
-    const Run whole =
-        !stores && !offsets.by_element && offsets.column_stride == 1 ? Run{0, columns} : Run();
-    const auto [begin, end] = rows_are_alike ? middle_run(shared, columns) : whole;
-    for (int64_t row = 0, count = 1; row < rows; row += count, tile += count * columns * op.bytes) {
-      std::byte* const memory = first + row_start(row) * op.bytes;
-      if (begin < end) {
-        // Rows that follow each other in memory are one copy, whose edges are then put right.
-        count = 1;
-        while (row + count < rows && row_start(row + count) == row_start(row) + count * columns)
-          ++count;
-        std::memcpy(tile + begin * op.bytes,
-                    memory + (shared != nullptr ? shared[begin] : 0) * op.bytes,
-                    ((count - 1) * columns + end - begin) * op.bytes);
-        if (shared != nullptr) gather_edges(op, tile, memory, count, {begin, end});
-      } else if (offsets.by_element) {
+    if constexpr (!stores) {
+      const bool is_whole = !offsets.by_element && offsets.column_stride == 1;
+      const Run run = offsets.run ? *reinterpret_cast<Run*>(slots_[*offsets.run])
+                                  : Run{0, is_whole ? width() : 0};
+      if (run.begin < run.end) return load_runs(op, tile, run);
+    }
+    for (int64_t row = 0; row < rows; ++row, tile += columns * op.bytes) {
+      std::byte* const memory = first + row_start(offsets, row) * op.bytes;
+      if (offsets.by_element) {
         copy_at(tile, memory, numbers(*offsets.by_element) + row * pitch_of(offsets.element_spread),
                 columns);
       } else {
@@ -236,21 +229,51 @@ class Interpreter {
     }
   }
 
-  /// Loads what lies outside the `middle` of each of these rows, which are dense in memory.
-  void gather_edges(const TileOp& op, std::byte* tile, const std::byte* memory, int64_t rows,
-                    Run middle) const {
+  int64_t row_start(const Offsets& offsets, int64_t row) const {
+    return row * offsets.row_stride + (offsets.by_row ? numbers(*offsets.by_row)[row] : 0);
+  }
+
+  /// Loads rows that are mostly one `run` of memory, as many at a time as are evenly spaced.
+  void load_runs(const TileOp& op, std::byte* tile, Run run) const {
+    const Offsets& offsets = op.offsets;
+    const int64_t rows = rows_of(op.spread);
+    const int64_t columns = width();
+    const int64_t shift = offsets.run ? numbers(*offsets.by_element)[run.begin] : 0;
+    const int64_t length = run.end - run.begin;
+    const std::byte* const first = address_of(op, op.bytes);
+    for (int64_t row = 0, count = 1; row < rows; row += count, tile += count * columns * op.bytes) {
+      const int64_t start = row_start(offsets, row);
+      const int64_t pitch = row + 1 < rows ? row_start(offsets, row + 1) - start : columns;
+      count = 1;
+      while (row + count < rows && row_start(offsets, row + count) == start + count * pitch)
+        ++count;
+      std::byte* const to = tile + run.begin * op.bytes;
+      const std::byte* const from = first + (start + shift) * op.bytes;
+      if (pitch == columns) {
+        // Rows that follow each other in memory are one copy, whose edges are then put right.
+        std::memcpy(to, from, ((count - 1) * columns + length) * op.bytes);
+      } else {
+        op.copy(to, from, {count, columns, pitch}, {length, 1, 1});
+      }
+      if (offsets.run)
+        gather_edges(op, tile, first + start * op.bytes, {count, columns, pitch}, run);
+    }
+  }
+
+  /// Loads what lies outside the `middle` of each of these rows.
+  void gather_edges(const TileOp& op, std::byte* tile, const std::byte* memory,
+                    const ir::CopyAxis& rows, Run middle) const {
     const int64_t* positions = numbers(*op.offsets.by_element);
-    const int64_t columns = counts_[kByColumn];
-    for (const auto [begin, end] : {Run{0, middle.begin}, Run{middle.end, columns}}) {
-      if (end - begin < rows) {
+    for (const auto [begin, end] : {Run{0, middle.begin}, Run{middle.end, width()}}) {
+      if (end - begin < rows.size) {
         for (int64_t column = begin; column < end; ++column) {
-          op.copy(tile + column * op.bytes, memory + positions[column] * op.bytes, {1, 0, 0},
-                  {rows, columns, columns});
+          op.copy(tile + column * op.bytes, memory + positions[column] * op.bytes, {1, 0, 0}, rows);
         }
         continue;
       }
-      for (int64_t start = 0; start < rows * columns * op.bytes; start += columns * op.bytes) {
-        op.indexed_copy(tile + start + begin * op.bytes, memory + start, positions + begin,
+      for (int64_t row = 0; row < rows.size; ++row) {
+        op.indexed_copy(tile + (row * rows.target_stride + begin) * op.bytes,
+                        memory + row * rows.source_stride * op.bytes, positions + begin,
                         end - begin);
       }
     }

@@ -22,9 +22,16 @@ constexpr double kCyclesForAThread = 20'000;
 
 struct Access {
   std::vector<int64_t> strides;
-  AxisSet tangled;  ///< The axes that it depends on in other ways.
+  std::vector<AxisSet> tangles;  ///< The axes of each term that is not a stride.
+  AxisSet gathered;              ///< Those along which an index from data changes.
   size_t bytes;
   bool stores;
+
+  /// Whether one part of the offset depends on all of `axes`, other than by strides.
+  bool is_tangled(AxisSet axes) const {
+    const auto has_all = [&](AxisSet part) { return (part & axes) == axes; };
+    return has_all(gathered) || std::ranges::any_of(tangles, has_all);
+  }
 };
 
 /// Estimates the cycles that the interpreter takes over the whole domain.
@@ -34,8 +41,10 @@ class CostModel {
     const size_t rank = kernel.outer.size() + kernel.inner.size();
     const auto add = [&](const ir::Dim& index, AxisSet gathered, DType dtype, bool stores) {
       Strided form = strided_form(index, rank + 1);
-      accesses_.push_back(
-          {std::move(form.strides), axes_in(form.rest) | gathered, size_of(dtype), stores});
+      std::vector<AxisSet> tangles;
+      for (const ir::Term& term : form.rest.terms())
+        tangles.push_back(axes_in(ir::Dim::of(term, 1)));
+      accesses_.push_back({std::move(form.strides), tangles, gathered, size_of(dtype), stores});
     };
     std::vector<AxisSet> dependencies;
     for (const Instruction& instruction : kernel.instructions) {
@@ -52,6 +61,12 @@ class CostModel {
     for (const Store& store : kernel.stores) {
       add(store.offset, 0, kernel.instructions[store.value].dtype, true);
     }
+  }
+
+  /// Whether an index from data changes along the axis.
+  bool gathers_along(size_t axis) const {
+    return std::ranges::any_of(
+        accesses_, [&](const Access& access) { return (access.gathered & set_of(axis)) != 0; });
   }
 
   double cycles(const Tiling& tiling) const {
@@ -71,12 +86,20 @@ class CostModel {
 
  private:
   static double cycles(const Access& access, const Tiling& tiling, double rows, double columns) {
-    const auto tangles = [&](size_t axis) { return (access.tangled & set_of(axis)) != 0; };
+    const auto tangles = [&](size_t axis) { return access.is_tangled(set_of(axis)); };
     const int64_t along = access.strides[tiling.columns];
     const int64_t down = access.strides[tiling.rows];
     const bool varies_down = down != 0 || tangles(tiling.rows);
     const double elements = (varies_down ? rows : 1) * columns;
-    if (tangles(tiling.columns)) return 10 * rows + elements * (tangles(tiling.rows) ? 10 : 4);
+    if (tangles(tiling.columns)) {
+      // A gather may read anywhere in each row's part of the source, and all those share the cache.
+      constexpr double kCacheBytes = 512 << 10;
+      const bool scatters = (access.gathered & set_of(tiling.columns)) != 0 &&
+                            rows * static_cast<double>(std::abs(down) * access.bytes) > kCacheBytes;
+      const bool is_slow =
+          scatters || access.is_tangled(set_of(tiling.rows) | set_of(tiling.columns));
+      return 10 * rows + elements * (is_slow ? 10 : 4);
+    }
     const double by_rows = varies_down ? rows * (tangles(tiling.rows) ? 20 : 10) : 0;
     if (along == 0) return by_rows;
     if (along == 1 && down == tiling.tile[tiling.columns] && !tangles(tiling.rows)) return 0;
@@ -179,9 +202,12 @@ Tiling choose_tiling(const Kernel& kernel, int threads) {
   Tiling best = points;
   double lowest = rank == 0 ? 0 : HUGE_VAL;
   for (size_t columns = rank; columns-- > 0;) {
+    // A gather works row by row, so a few rows share its indices best if they are not too short.
+    const int64_t narrow = model.gathers_along(columns) ? 256 : 32;
     for (size_t rows = rank + 1; rows-- > 0;) {
       if (rows == columns) continue;
-      for (const int64_t widest : {points.is_inner(columns) ? kLongestRow : kTileElements, 32L}) {
+      for (const int64_t widest :
+           {points.is_inner(columns) ? kLongestRow : kTileElements, narrow}) {
         const bool is_tall = may_be_tall && points.is_inner(rows) && !points.is_inner(columns);
         Tiling candidate = with_tile(points, rows, columns, widest, is_tall ? kTallRows : 1);
         if (const double cycles = model.cycles(candidate); cycles < lowest * 0.99) {

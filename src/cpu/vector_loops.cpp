@@ -143,6 +143,7 @@ MapLoop cast_loop(DType to, DType from, unsigned singles) {
     return loop_of<&scalar::cast<float, scalar::Half>, 0>(0);
   if (is_byte(to) && from == DType::Int32) return loop_of<&scalar::cast<uint8_t, int32_t>, 0>(0);
   if (from != DType::Float32) return nullptr;
+  if (to == DType::Float16) return loop_of<&scalar::cast<scalar::Half, float>, 0>(0);
   if (to == DType::Float64) return loop_of<&scalar::cast<double, float>, 0>(0);
   if (to == DType::Int32) return widest<&floats_to_integers<int32_t>>();
   if (to == DType::Int8) return widest<&floats_to_integers<int8_t>>();
@@ -235,6 +236,12 @@ ir::RowLoop vector_reduce_loop(ScalarOp combine, DType dtype) {
   if (combine != ScalarOp::Multiply && dtype == DType::Int64)
     return reduction_of<int64_t, scalar::minimum, scalar::maximum>(combine);
   return ir::reduce_loop(combine, dtype);
+}
+
+ir::PrefixLoop vector_prefix_loop(ScalarOp combine, DType dtype) {
+  if (combine == ScalarOp::Add && dtype == DType::Float32)
+    return widest<&ir::Combining<float, double, scalar::add>::prefix>();
+  return ir::prefix_loop(combine, dtype);
 }
 
 }  // namespace hotloop::cpu

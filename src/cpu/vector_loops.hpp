@@ -16,4 +16,7 @@ ir::MapLoop chained_loop(ir::ScalarOp first, ir::ScalarOp second, unsigned singl
 /// As ir::reduce_loop, for rows no longer than a tile: float32 is added in float32.
 ir::RowLoop vector_reduce_loop(ir::ScalarOp combine, DType dtype);
 
+/// As ir::prefix_loop, with the same results.
+ir::PrefixLoop vector_prefix_loop(ir::ScalarOp combine, DType dtype);
+
 }  // namespace hotloop::cpu

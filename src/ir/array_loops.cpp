@@ -75,6 +75,10 @@ void copy_block(void* target, const void* source, const CopyAxis& rows, const Co
       std::memcpy(to, from, fast.size * sizeof(T));
     } else if (fast.target_stride == 1 && fast.source_stride == 0) {
       std::fill_n(to, fast.size, T{*from});
+    } else if (fast.target_stride == 1 && fast.source_stride == 2) {
+      // As pools and strided slices read. With a constant stride the loop vectorises.
+#pragma omp simd
+      for (int64_t i = 0; i < fast.size; ++i) to[i] = from[2 * i];
     } else {
 #pragma GCC unroll 4
       for (int64_t i = 0; i < fast.size; ++i) {

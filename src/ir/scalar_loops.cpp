@@ -1,7 +1,6 @@
 #include "ir/scalar_loops.hpp"
 
 #include <algorithm>
-#include <vector>
 
 #include "ir/scalar_types.hpp"
 
@@ -56,41 +55,6 @@ MapLoop regular_loop(ScalarOp op) {
   }
   return nullptr;
 }
-
-template <class T, class Total, Total (*combine)(Total, Total)>
-struct Combining {
-  static void reduce(void* result, const void* source, int64_t rows, int64_t length) {
-    const auto* in = static_cast<const Stored<T>*>(source);
-    for (int64_t row = 0; row < rows; ++row, in += length) {
-      Total total = in[0];
-      for (int64_t i = 1; i < length; ++i) total = combine(total, in[i]);
-      static_cast<Stored<T>*>(result)[row] = static_cast<T>(total);
-    }
-  }
-
-  static void prefix(void* result, const void* source, int64_t rows, int64_t length,
-                     int64_t width) {
-    auto* out = static_cast<Stored<T>*>(result);
-    const auto* in = static_cast<const Stored<T>*>(source);
-    std::vector<Stored<Total>> totals(width);
-    for (int64_t row = 0; row < rows; ++row, in += length * width, out += length * width) {
-      std::copy_n(in, width, out);
-      if (width == 1) {
-        Total total = in[0];
-        for (int64_t i = 1; i < length; ++i) out[i] = static_cast<T>(total = combine(total, in[i]));
-        continue;
-      }
-      Stored<Total>* const total = std::copy_n(in, width, totals.data()) - width;
-      for (int64_t start = width; start < length * width; start += width) {
-#pragma omp simd
-        for (int64_t i = 0; i < width; ++i) {
-          total[i] = combine(total[i], in[start + i]);
-          out[start + i] = static_cast<T>(total[i]);
-        }
-      }
-    }
-  }
-};
 
 std::pair<RowLoop, PrefixLoop> combining_loops(ScalarOp combine, DType dtype) {
   const auto loops = []<class Loops>(Loops) {
