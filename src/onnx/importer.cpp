@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/dtype.hpp"
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "base/limits.hpp"
@@ -284,6 +285,18 @@ bool Importer::may_use(const ir::Shape& dims) const {
   return std::ranges::all_of(dims, [&](const ir::Dim& dim) {
     return !has_count(dim) || (takes_counts_ && is_computable_in_kernel(dim));
   });
+}
+
+int64_t Importer::rows_used(Slot slot) {
+  const auto constants = [this](Slot source) -> std::optional<std::vector<int64_t>> {
+    const Item constant = plan_.is_constant(source) ? item(source) : Nothing{};
+    const auto* value = std::get_if<ir::Value>(&constant);
+    if (value == nullptr || !is_integer(value->dtype())) return std::nullopt;
+    const std::optional<ir::Shape> elements = host_values_.known(*value);
+    return elements ? std::optional(ir::evaluate(*elements, {})) : std::nullopt;
+  };
+  if (!row_demand_) row_demand_.emplace(plan_, constants);
+  return row_demand_->of(slot);
 }
 
 ir::Value Importer::entropy() {

@@ -9,6 +9,7 @@
 #include "ir/symbols.hpp"
 #include "onnx/counts.hpp"
 #include "onnx/item.hpp"
+#include "onnx/row_demand.hpp"
 
 namespace hotloop::onnx {
 
@@ -109,6 +110,9 @@ class Importer {
   /// The lists that NonZero and Compress have made so far, by their masks.
   std::unordered_map<ir::Value, ir::Value, ir::ValueHash>& true_positions() { return positions_; }
 
+  /// See RowDemand::of.
+  int64_t rows_used(Slot slot);
+
   ir::Value entropy();
 
   /// Whether what is built now is outside all loops, in a model that draws no random numbers.
@@ -130,6 +134,7 @@ class Importer {
   Arguments& arguments_;
   ir::HostValues host_values_{[this](size_t index) { return arguments_.elements(index); }};
   Counts counts_;
+  std::optional<RowDemand> row_demand_;
   std::unordered_map<Slot, Item> items_;
   std::map<Slot, Sequence> opened_;
   std::unordered_map<ir::Value, ir::Value, ir::ValueHash> positions_;

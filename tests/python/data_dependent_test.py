@@ -129,3 +129,29 @@ def test_non_max_suppression(centered, device):
         for images, classes, count, most, overlap, least in cases
     ]
     compare(model, feeds, device)
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        "y = Slice(kept, zero, five)",
+        "y = Slice(kept, one, five, zero, two)",
+        "c = Gather<axis = 1>(kept, two) s = Squeeze(c, one) y = Slice(s, zero, five)",
+        "c = Slice(kept, one, five, one) y = Slice(c, zero, five)",
+        "a = Slice(kept, zero, one) b = Slice(kept, zero, five) y = Concat<axis = 0>(a, b)",
+        "a = Slice(kept, zero, one) y = Concat<axis = 0>(a, kept)",
+        "y = Slice(kept, zero, last)",
+        "y = Slice(kept, last, five, zero, last)",
+        "y = Slice(kept, zero, two, last)",
+        "c = Gather(kept, last) y = Slice(c, zero, five)",
+        "a = Slice(kept, zero, one) n = Shape<end = 1>(kept) y = Add(a, n)",
+    ],
+)
+def test_suppression_that_stops_at_the_rows_in_use_gives_the_same(then, device):
+    model = parse(f"""g (float[1, 60, 4] boxes, float[1, 3, 60] scores) => (int64[] y)
+        <int64[1] most = {{999}}, float[1] overlap = {{0.4}}, float[1] least = {{0}},
+         int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[1] five = {{5}},
+         int64[1] last = {{-1}}> {{
+        kept = NonMaxSuppression(boxes, scores, most, overlap, least) {then} }}""")
+    feeds = [{"boxes": normal(1, 60, 4), "scores": normal(1, 3, 60) - bar} for bar in (0, 1.7)]
+    compare(model, feeds, device)

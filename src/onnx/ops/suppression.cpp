@@ -2,6 +2,7 @@
 // takes as many rows of that list as there are.
 #include <cfloat>
 
+#include "onnx/importer.hpp"
 #include "onnx/ops/counted_loop.hpp"
 #include "onnx/ops/data_dependent.hpp"
 #include "onnx/ops/families.hpp"
@@ -57,7 +58,10 @@ Results non_max_suppression(const Context& node) {
 
   const Value corners = at_capacity(corners_of(node, boxes), 1);
   const Value overlap = node.has_input(3) ? node.input(3) : zero(DType::Float32);
-  const Value kept = suppress(corners, scores, overlap, least, min(limit, scores.size(2)));
+  // The list goes class by class, so its first rows need no more than that many of any class.
+  const int64_t used = node.importer().rows_used(node.operation().outputs.at(0));
+  const Dim most = min(min(limit, used), scores.size(2));
+  const Value kept = suppress(corners, scores, overlap, least, most);
   const auto [count, list] =
       settle_list(node, count_of(kept.shape()), [&] { return listed(kept); });
   return slice(broadcast_to(list[0], {list[0].size(0), 3}), 0, 0, count);
