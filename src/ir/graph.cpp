@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -90,7 +91,8 @@ OriginScope::OriginScope(Origin origin) : ScopedValue(current_origin, std::move(
 
 Values nodes_of(const Values& outputs, uint64_t first_serial) {
   Values nodes;
-  std::unordered_set<const Node*> seen;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_set<const Node*> seen(&memory);
   const auto reach = [&](const Value& value) {
     if (value.node().serial >= first_serial && seen.insert(&value.node()).second)
       nodes.push_back(value.sibling(0));
@@ -118,10 +120,13 @@ Values rewrite(const Values& outputs, const std::function<Value(const Value&)>& 
 
 Values rewrite_knowing(const Values& outputs,
                        const std::function<Value(const Value&, const Value&)>& rule) {
-  std::unordered_map<const Node*, Value> rewritten;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<const Node*, Value> rewritten(&memory);
   const auto updated = [&](Values values) {
     for (Value& value : values) {
-      const Value& first = rewritten.at(&value.node());
+      const auto found = rewritten.find(&value.node());
+      if (found == rewritten.end()) continue;
+      const Value& first = found->second;
       value = value.node().results.size() == 1 ? first : first.sibling(value.result());
     }
     return values;
@@ -129,10 +134,14 @@ Values rewrite_knowing(const Values& outputs,
   for (const Value& old : nodes_of(outputs)) {
     const Node& node = old.node();
     const OriginScope scope(node.origin);
-    // Every node is made anew, so that the serials keep the model's order.
-    const Value current = make_node(node.primitive, updated(node.operands), node.results);
+    allow_interrupt();
+    // From the first change on, every node is made anew, so that the serials keep the model's
+    // order.
+    const Value current =
+        rewritten.empty() ? old : make_node(node.primitive, updated(node.operands), node.results);
     const Value replacement = rule(current, old);
-    rewritten.emplace(&node, replacement ? replacement : current);
+    const Value& result = replacement ? replacement : current;
+    if (result != old) rewritten.emplace(&node, result);
   }
   return updated(outputs);
 }
