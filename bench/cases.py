@@ -103,6 +103,7 @@ _AS_WRITTEN = [
     made("faster_rcnn", "detectors.faster_rcnn", 800, kind="detector"),
     made("mask_rcnn", "detectors.mask_rcnn", 800, kind="detector"),
     made("retinanet", "detectors.retinanet", 800, kind="detector"),
+    made("ssd", "detectors.ssd", 300, kind="detector"),
     made("resnext_b8", "vision.classifier", "resnext50_32x4d", 8),
     made("swin_b1", "vision.classifier", "swin_t", 1),
     made("dinov2", "vision.dinov2"),

@@ -52,6 +52,10 @@ def retinanet(path: Path, size: int) -> Feed:
     return _export(path, "retinanet_resnet50_fpn", size, {"classification_head": 2.2}, _scores)
 
 
+def ssd(path: Path, size: int) -> Feed:
+    return _export(path, "ssd300_vgg16", size, {"classification_head": 2}, _scores)
+
+
 def yolo(path: Path) -> Feed:
     """The boxes of a 640x640 image that score best, suppressed class by class."""
     net, image = calibrated(Yolo()).eval(), torch.randn(1, 3, 640, 640)
