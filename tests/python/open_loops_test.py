@@ -51,11 +51,11 @@ BOTH_WAYS = pytest.mark.parametrize(
 
 # It appends the likeliest word until that is word 0, and starts with an empty cache.
 GENERATOR = parse("""g (int64[1] first, float[20, 8] words, int64 most)
-    => (int64[?] text, float[?, 8] cache)
+    => (int64[?] text, float[?, 8] cache, float[?, 1, 20] odds)
     <bool yes = {1}, int64[1] zero = {0}, int64[1] last = {-1}> {
     empty = Slice(words, zero, zero)
-    text, cache = Loop(most, yes, first, empty) <body = b (int64 i, bool go, int64[?] so_far,
-        float[?, 8] past) => (bool on, int64[?] longer, float[?, 8] present) {
+    text, cache, odds = Loop(most, yes, first, empty) <body = b (int64 i, bool go, int64[?] so_far,
+        float[?, 8] past) => (bool on, int64[?] longer, float[?, 8] present, float[1, 20] logits) {
         word = Gather(so_far, last) meaning = Gather(words, word)
         length = Shape(so_far) place = Cast<to = 1>(length) placed = Add(meaning, place)
         query = Sin(placed) present = Concat<axis = 0>(past, query) keys = Transpose(present)

@@ -213,6 +213,7 @@ class LoopBuilder {
   struct Iteration {
     Value condition;
     Values carried;
+    Values scanned;  ///< Each with a first axis of 1.
   };
 
   OpenLoop begin_open(Values initial) const {
@@ -232,6 +233,8 @@ class LoopBuilder {
       if (!std::holds_alternative<Value>(outputs[i + 1])) throw NeedsHost{};
       next.carried.push_back(std::get<Value>(outputs[i + 1]));
     }
+    for (size_t i = states_.size() + 1; i < outputs.size(); ++i)
+      next.scanned.push_back(unsqueeze(tensor_in(outputs[i], "a scan output"), 0));
     return next;
   }
 
@@ -243,20 +246,28 @@ class LoopBuilder {
   }
 
   Items run_open() {
-    const bool collects = body_.outputs.size() > states_.size() + 1 ||
-                          std::ranges::count(states_, State::Role::Appended, &State::role) > 0;
-    if (collects || !importer_.is_plain()) throw NeedsHost{};
-    const OpenLoop loop = begin_open(carried_initially());
-    const auto [condition, next] = iterate(loop, loop.carried());
-    const std::optional<Growth> growth = Growth::between(loop.carried(), next);
+    if (std::ranges::count(states_, State::Role::Appended, &State::role) > 0 ||
+        !importer_.is_plain()) {
+      throw NeedsHost{};
+    }
+    Values initial = carried_initially();
+    const OpenLoop loop = begin_open(initial);
+    auto [condition, next, scanned] = iterate(loop, loop.carried());
+
+    // A scan output is one more state, which starts empty and gains a row in each iteration.
+    for (const Value& row : scanned) {
+      initial.push_back(ir::full(with(row.shape(), 0, 0), row.dtype(), 0));
+      next.push_back(row);
+    }
+    const std::optional<Growth> growth = Growth::between(initial, next);
     if (!growth) throw NeedsHost{};
-    if (!growth->has_reached(next, 0)) return run_growing(*growth);
+    if (!growth->has_reached(next, 0)) return run_growing(*growth, initial);
     const OpenLoop last = end_open(loop, condition, next);
     return results(last.steps(), {last.carried()});
   }
 
   /// The iterations so far are a count, in which the sizes of the growing states are written.
-  Items run_growing(const Growth& growth) {
+  Items run_growing(const Growth& growth, const Values& initial) {
     const Dim most = max(most_trips(), 1);
     const auto as_count = [&](const Value& steps, const Dim& highest) {
       const std::optional<Dim> count = importer_.counts().keep(
@@ -268,15 +279,19 @@ class LoopBuilder {
     const int64_t most_alike = std::min(most.hint(), kMostPaddedTrips / 4) * 4;
     if (most > most_alike) throw NeedsHost{};
 
-    const OpenLoop loop = begin_open(growth.with_room(carried_initially(), most));
+    const OpenLoop loop = begin_open(growth.with_room(initial, most));
     const Dim steps = as_count(loop.steps(), most - 1);
-    const auto [condition, next] = iterate(loop, growth.in_use(loop.carried(), steps));
+    const Values so_far = growth.in_use(loop.carried(), steps);
+    auto [condition, next, scanned] = iterate(loop, so_far);
+    const auto carried = std::ssize(next);
+    for (const Value& row : scanned) next.push_back(ir::concat({so_far[next.size()], row}, 0));
     if (!growth.has_reached(next, steps + 1)) throw NeedsHost{};
     const OpenLoop last = end_open(loop, condition, growth.with_room(next, most));
 
     const std::optional<ir::Scalar> always = uniform_value(condition);
     const Dim trips = always && always->bits != 0 ? most : as_count(last.steps(), most);
-    return results(last.steps(), {growth.in_use(last.carried(), trips)});
+    const Values all = growth.in_use(last.carried(), trips);
+    return results(last.steps(), {all, {all.begin() + carried, all.end()}});
   }
 
   /// The tensors, all of one shape, that the body appends to sequence `index`.
