@@ -163,6 +163,44 @@ def test_blocked_weights_stay_packed(dtype, rows, device, tmp_path):
         assert "packed uint4" in product["operands"]
 
 
+GROUPS = {
+    "in order": np.arange(200) // 32,
+    "shuffled": RNG.permutation(200) // 32,
+    "unequal": RNG.integers(0, 7, 200),
+}
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("groups", GROUPS)
+@pytest.mark.parametrize(("bits", "rows"), [(2, 1), (4, 1), (4, 40), (8, 3)])
+def test_weights_that_name_their_blocks_stay_packed(groups, bits, rows, device):
+    x, scales, blocks = normal(RNG, rows, 200), normal(RNG, 24, 7), GROUPS[groups]
+    codes, zeros = RNG.integers(0, 2**bits, (24, 7 * 32)), normal(RNG, 24, 7)
+    packed = (codes.reshape(24, 7, -1, 8 // bits) << np.arange(0, 8, bits)).sum(-1)
+    inputs = [x, packed.astype(np.uint8), scales, zeros, blocks.astype(np.int32)]
+    attributes = {"K": 200, "N": 24, "bits": bits, "block_size": 32}
+    node = Node("MatMulNBits", inputs, attributes, domain="com.microsoft")
+    session = node.session(device)
+    expected = x @ ((codes[:, :200] - zeros[:, blocks]) * scales[:, blocks]).T
+    assert relative_error(session.run(node.feed())["y0"], expected) < 1e-6
+    if bits == 4:
+        assert relative_error(node.run_onnxruntime()[0], expected) < 1e-6
+    if rows == 1:
+        operands = [product["operands"] for product in products_of(session, node.feed())]
+        assert any("packed" in types for types in operands) == (groups != "unequal")
+
+
+def test_naming_the_usual_blocks_changes_nothing(device):
+    """ONNX Runtime is not given the names, since it would then ignore packed zero points."""
+    codes, zeros = (RNG.integers(0, 256, shape, np.uint8) for shape in [(24, 7, 16), (24, 4)])
+    inputs = [normal(RNG, 2, 200), codes, normal(RNG, 24, 7), zeros]
+    attributes = {"K": 200, "N": 24, "bits": 4, "block_size": 32}
+    node = Node("MatMulNBits", inputs, attributes, domain="com.microsoft")
+    (expected,) = node.run_onnxruntime()
+    inputs.append(GROUPS["in order"].astype(np.int32))
+    assert relative_error(node.run(device)[0], expected) < 1e-6
+
+
 def test_a_quantized_lstm_is_the_lstm_of_its_weights(device):
     """ONNX Runtime also rounds the input and each state to bytes, which hotloop does without."""
     x, bias = normal(RNG, 4, 2, 6), normal(RNG, 2, 40)

@@ -2,6 +2,8 @@
 #include <bit>
 
 #include "ir/composites.hpp"
+#include "ir/evaluate.hpp"
+#include "ir/match.hpp"
 #include "onnx/ops/families.hpp"
 #include "onnx/ops/narrow.hpp"
 #include "onnx/ops/quantization.hpp"
@@ -81,6 +83,28 @@ Results unpack(const Context& node) {
   return move_axis(cast(slice(merge_from(digits, -2), -1, 0, codes), DType::UInt8), -1, axis);
 }
 
+/// Whether `groups`, which names the block of each place along the depth, is plainly a constant
+/// that fills one block after another.
+bool fills_blocks_in_turn(const Value& groups, const Dim& block) {
+  if (!is_known(groups)) return false;
+  const Value matches = equal(groups, arange(groups.size(0)) / ir::scalar(block));
+  return ir::Scalar::at(ir::evaluate({reduce(ScalarOp::Min, matches, {0})})[0], 0).bits != 0;
+}
+
+/// Rows of packed codes, with the code from place `order[k]` at place k, and any codes after those.
+Value reordered(const Value& bytes, int64_t bits, const Value& order) {
+  const int64_t in_a_byte = 8 / bits;
+  const Value sources = runs(order, bytes.size(1), in_a_byte);
+  Value result = zero(DType::UInt8);
+  for (int64_t field = 0; field < in_a_byte; ++field) {
+    const Value first_bit = take(sources, 1, field) * ir::scalar(bits);
+    const Value shifted =
+        shift_right(gather(bytes, 1, first_bit / 8), cast(first_bit & 7, DType::UInt8));
+    result = result | shift_left(shifted & ((1 << bits) - 1), static_cast<double>(field * bits));
+  }
+  return result;
+}
+
 Results mat_mul_n_bits(const Context& node) {
   const Value x = node.input(0);
   const int64_t bits = positive(node, "bits", 4);
@@ -97,24 +121,31 @@ Results mat_mul_n_bits(const Context& node) {
   require(x.rank() > 0 && x.size(-1) == depth, "the input of shape {} must end in K, which is {}",
           hint_str(x.shape()), depth.hint());
   const Value bias = node.has_input(5) ? reshape(node.input(5), {columns}) : Value();
-  if (ir::PackedWeights::suits(bits, block.constant()) && !node.has_input(4) &&
-      widened(x).dtype() == DType::Float32) {
+
+  // GPTQ names each weight's block. Sorting the depth by those names makes plain blocks of them.
+  const Value groups =
+      node.has_input(4) ? cast(reshape(node.input(4), {depth}), DType::Int64) : Value();
+  const Value order = groups && is_known(groups) && !fills_blocks_in_turn(groups, block)
+                          ? ir::constant(ir::evaluate({arg_sort(groups, 0, false)})[0])
+                          : Value();
+  if (ir::PackedWeights::suits(bits, block.constant()) && widened(x).dtype() == DType::Float32 &&
+      (!groups || fills_blocks_in_turn(order ? gather(groups, 0, order) : groups, block))) {
     Value zeros = node.optional_input(3);
     if (zeros)
       zeros =
           is_float(zeros.dtype()) ? table_of(zeros) : cast(codes(3, blocks, blocks), DType::UInt8);
     const Value bytes = reshape(bitcast(node.input(1), DType::UInt8),
                                 {columns, floor_div(blocks * block * bits, 8)});
-    const Value y =
-        packed_matmul(x, {bytes, table_of(node.input(2)), zeros, bits, block.constant()});
+    const Value y = packed_matmul(order ? gather(x, -1, order) : x,
+                                  {order ? reordered(bytes, bits, order) : bytes,
+                                   table_of(node.input(2)), zeros, bits, block.constant()});
     return cast(plus_optional(y, bias), x.dtype());
   }
 
   const auto for_each_weight = [&](const Value& by_block) {
     const Value table = cast(table_of(by_block), DType::Float32);
-    return node.has_input(4)
-               ? gather(table, 1, checked_indices(reshape(node.input(4), {depth}), blocks))
-               : repeat(table, 1, block, depth);
+    return groups ? gather(table, 1, checked_indices(groups, blocks))
+                  : repeat(table, 1, block, depth);
   };
   Value zero_points = ir::scalar(DType::Float32, 1 << (bits - 1));
   if (const Value given = node.optional_input(3)) {
