@@ -1,6 +1,8 @@
 // Activation functions. Halves are computed in float32 and rounded once.
 #include "onnx/ops/activation.hpp"
 
+#include <algorithm>
+#include <cctype>
 #include <numbers>
 
 #include "onnx/ops/common.hpp"
@@ -19,6 +21,7 @@ Value exponential_linear(const Value& x, double alpha) {
 }
 
 Value hard_step(const Value& x, double alpha, double beta) { return clamp(alpha * x + beta, 0, 1); }
+Value hard_gate(const Value& x) { return x * hard_step(x, 1.0 / 6, 0.5); }
 Value threshold(const Value& x, double alpha) { return select(less(alpha, x), x, 0); }
 Value soft_plus(const Value& x) { return maximum(x, 0) + map(ScalarOp::Log1p, {exp(-abs(x))}); }
 Value soft_sign(const Value& x) { return x / (1 + abs(x)); }
@@ -86,7 +89,7 @@ Value hard_sigmoid(const Context& node, const Value& x) {
   return hard_step(x, node.real("alpha", 0.2), node.real("beta", 0.5));
 }
 
-Value hard_swish(const Context& /*node*/, const Value& x) { return x * hard_step(x, 1.0 / 6, 0.5); }
+Value hard_swish(const Context& /*node*/, const Value& x) { return hard_gate(x); }
 Value softplus(const Context& /*node*/, const Value& x) { return soft_plus(x); }
 Value softsign(const Context& /*node*/, const Value& x) { return soft_sign(x); }
 Value mish(const Context& /*node*/, const Value& x) { return x * tanh(soft_plus(x)); }
@@ -139,6 +142,35 @@ constexpr Operator kOperators[] = {
     {"QuickGelu", 1, activation<quick_gelu>, "alpha", kMicrosoftDomain},
 };
 
+constexpr NamedActivation kNamed[] = {
+    {"Affine", [](const Value& x, double a, double b) { return a * x + b; }, 1, 0},
+    {"Clip", [](const Value& x, double a, double b) { return clamp(x, a, b); }, -kInfinity,
+     kInfinity},
+    {"Elu", [](const Value& x, double a, double) { return exponential_linear(x, a); }, 1},
+    {"HardSigmoid", hard_step, 0.2, 0.5},
+    {"HardSwish", [](const Value& x, double, double) { return hard_gate(x); }},
+    {"LeakyRelu", [](const Value& x, double a, double) { return leaky(x, a); }, 0.01},
+    {"ParametricSoftplus", [](const Value& x, double a, double b) { return a * soft_plus(b * x); },
+     1, 1},
+    {"Relu", [](const Value& x, double, double) { return maximum(x, 0); }},
+    {"ScaledTanh", [](const Value& x, double a, double b) { return a * tanh(b * x); }, 1, 1},
+    {"Selu", [](const Value& x, double a, double b) { return b * exponential_linear(x, a); },
+     kSeluAlpha, kSeluGamma},
+    {"Sigmoid", [](const Value& x, double, double) { return sigmoid(x); }},
+    {"Softplus", [](const Value& x, double, double) { return soft_plus(x); }},
+    {"Softsign", [](const Value& x, double, double) { return soft_sign(x); }},
+    {"Tanh", [](const Value& x, double, double) { return tanh(x); }},
+    {"ThresholdedRelu", [](const Value& x, double a, double) { return threshold(x, a); }, 1},
+};
+
+const NamedActivation* find_named(std::string_view name) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  const auto* found = std::ranges::find_if(kNamed, [&](const NamedActivation& entry) {
+    return std::ranges::equal(entry.name, name, {}, lower, lower);
+  });
+  return found != std::end(kNamed) ? found : nullptr;
+}
+
 }  // namespace
 
 Value tanh_gelu(const Value& x) {
@@ -146,29 +178,29 @@ Value tanh_gelu(const Value& x) {
   return 0.5 * x * (1 + tanh(kScale * (x + 0.044715 * power(x, 3))));
 }
 
-Value fused_activation(const Context& node, const Value& x, const std::vector<double>& parameters) {
-  const auto parameter = [&](size_t index, double fallback) {
-    return index < parameters.size() ? parameters[index] : fallback;
-  };
+const NamedActivation& activation_named(std::string_view name) {
+  const NamedActivation* found = find_named(name);
+  ensure(found != nullptr, "an unknown activation is refused at load");
+  return *found;
+}
+
+std::string unsupported_activation(const Node& node) {
+  auto names = node.value_or<std::vector<std::string>>("activations", {});
+  if (const auto name = node.value_or<std::string>("activation", ""); !name.empty())
+    names.push_back(name);
+  for (const std::string& name : names) {
+    if (find_named(name) == nullptr) return fmt::format("the activation \"{}\"", name);
+  }
+  return "";
+}
+
+Value fused_activation(const Context& node, const Value& x, std::optional<double> first,
+                       std::optional<double> second) {
   const std::string name = node.text("activation", "");
   if (name.empty()) return x;
-  if (name == "Clip") return clamp(x, parameter(0, -kInfinity), parameter(1, kInfinity));
-  if (name == "Elu") return exponential_linear(x, parameter(0, 1));
-  if (name == "HardSigmoid") return hard_step(x, parameter(0, 0.2), parameter(1, 0.5));
-  if (name == "HardSwish") return hard_swish(node, x);
-  if (name == "LeakyRelu") return leaky(x, parameter(0, 0.01));
-  if (name == "Relu") return maximum(x, 0);
-  if (name == "Selu") {
-    return parameter(1, kSeluGamma) * exponential_linear(x, parameter(0, kSeluAlpha));
-  }
-  if (name == "Sigmoid") return sigmoid(x);
-  if (name == "Softplus") return soft_plus(x);
-  if (name == "Softsign") return soft_sign(x);
-  if (name == "Tanh") return tanh(x);
-  if (name == "ThresholdedRelu") return threshold(x, parameter(0, 1));
-  fail<UnsupportedError>(
-      "{} with the activation \"{}\" is not supported; use the model from before it was optimised",
-      node.node().type, name);
+  const NamedActivation& kind = activation_named(name);
+  return kind.apply(x, first.value_or(kind.first.value_or(0)),
+                    second.value_or(kind.second.value_or(0)));
 }
 
 Family activation_operators() { return kOperators; }

@@ -17,7 +17,11 @@ Results convolution(const Context& node) {
   const Value x = node.input(0);
   Value y = with_bias(node, convolve(node, x, node.input(1)));
   y = plus_optional(y, optional_of_shape(node, 3, y.shape()));
-  return cast(fused_activation(node, y, node.reals("activation_params")), x.dtype());
+  const std::vector<double> given = node.reals("activation_params");
+  const auto parameter = [&](size_t index) {
+    return index < given.size() ? std::optional(given[index]) : std::nullopt;
+  };
+  return cast(fused_activation(node, y, parameter(0), parameter(1)), x.dtype());
 }
 
 /// The image, the weights and the result all have their channels last.
@@ -235,9 +239,13 @@ constexpr Operator kOperators[] = {
     {"Conv", 1, convolution, "auto_pad dilations group kernel_shape pads strides"},
     {"ConvTranspose", 1, conv_transpose,
      "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},
-    {"FusedConv", 1, convolution,
-     "activation activation_params auto_pad dilations group kernel_shape pads strides",
-     kMicrosoftDomain},
+    {.name = "FusedConv",
+     .since = 1,
+     .build = convolution,
+     .attributes =
+         "activation activation_params auto_pad dilations group kernel_shape pads strides",
+     .domain = kMicrosoftDomain,
+     .unsupported_variant = unsupported_activation},
     {"NhwcConv", 1, nhwc_convolution, "auto_pad dilations group kernel_shape pads strides",
      kMicrosoftDomain},
 };

@@ -29,11 +29,12 @@ Results gemm(const Context& node) {
   if (node.has_input(2) && beta != 0) {
     y = y + broadcast_to(scaled(cast(node.input(2), y.dtype()), beta), y.shape());
   }
-  std::vector<double> parameters;
-  for (const char* name : {"activation_alpha", "activation_beta", "activation_gamma"}) {
-    if (node.has(name)) parameters.push_back(node.real(name));
-  }
-  return cast(fused_activation(node, y, parameters), a.dtype());
+  const auto parameter = [&](std::string_view name) {
+    return node.has(name) ? std::optional(node.real(name)) : std::nullopt;
+  };
+  const auto second =
+      parameter(node.has("activation_gamma") ? "activation_gamma" : "activation_beta");
+  return cast(fused_activation(node, y, parameter("activation_alpha"), second), a.dtype());
 }
 
 Results fused_mat_mul(const Context& node) {
@@ -90,9 +91,13 @@ constexpr Operator kOperators[] = {
     {"Gemm", 7, gemm, "alpha beta transA transB"},
     {"GroupedMatMul", 29, grouped_mat_mul, "transB"},
     {"MatMul", 1, mat_mul},
-    {"FusedGemm", 1, gemm,
-     "activation activation_alpha activation_beta activation_gamma alpha beta transA transB",
-     kMicrosoftDomain},
+    {.name = "FusedGemm",
+     .since = 1,
+     .build = gemm,
+     .attributes =
+         "activation activation_alpha activation_beta activation_gamma alpha beta transA transB",
+     .domain = kMicrosoftDomain,
+     .unsupported_variant = unsupported_activation},
     {"FusedMatMul", 1, fused_mat_mul, "alpha transA transB transBatchA transBatchB",
      kMicrosoftDomain},
     {"TransposeMatMul", 1, fused_mat_mul, "alpha transA transB", kMicrosoftDomain},

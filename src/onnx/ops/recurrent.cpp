@@ -1,10 +1,9 @@
 // RNN, GRU and LSTM, as counted loops. The input of every step is projected by one product before
 // the loop, which leaves each step a product with the hidden state and pointwise work.
-#include <algorithm>
-#include <cctype>
 #include <functional>
 
 #include "base/fail.hpp"
+#include "onnx/ops/activation.hpp"
 #include "onnx/ops/counted_loop.hpp"
 #include "onnx/ops/families.hpp"
 #include "onnx/ops/quantization.hpp"
@@ -28,38 +27,6 @@ Value weights_of(const Context& node, size_t index) {
   return swap_axes(dequantize(codes, parameter(0), parameter(1)), 1, 2);
 }
 
-struct ActivationKind {
-  std::string_view name;
-  Value (*apply)(const Value& x, double alpha, double beta);
-  std::optional<double> alpha;  ///< The default, if it takes one.
-  std::optional<double> beta;
-};
-
-constexpr ActivationKind kActivations[] = {
-    {"relu", [](const Value& x, double, double) { return maximum(x, 0); }},
-    {"tanh", [](const Value& x, double, double) { return tanh(x); }},
-    {"sigmoid", [](const Value& x, double, double) { return sigmoid(x); }},
-    {"softsign", [](const Value& x, double, double) { return x / (abs(x) + 1); }},
-    {"softplus", [](const Value& x, double,
-                    double) { return maximum(x, 0) + map(ScalarOp::Log1p, {exp(-abs(x))}); }},
-    {"affine", [](const Value& x, double a, double b) { return a * x + b; }, 1, 0},
-    {"scaledtanh", [](const Value& x, double a, double b) { return a * tanh(b * x); }, 1, 1},
-    {"hardsigmoid", [](const Value& x, double a, double b) { return clamp(a * x + b, 0, 1); }, 0.2,
-     0.5},
-    {"leakyrelu", [](const Value& x, double a, double) { return where(less(x, 0), a * x, x); },
-     0.01},
-    {"thresholdedrelu",
-     [](const Value& x, double a, double) {
-       return where(less(a, x), x, ir::scalar(x.dtype(), 0));
-     },
-     1},
-    {"elu",
-     [](const Value& x, double a, double) {
-       return where(less(x, 0), a * map(ScalarOp::Expm1, {x}), x);
-     },
-     1},
-};
-
 using Activation = std::function<Value(const Value&)>;
 
 /// The activations of all directions. Each takes the next alpha and beta only if it has one.
@@ -80,16 +47,10 @@ std::vector<Activation> activations_of(const Context& node, std::vector<std::str
   };
   std::vector<Activation> activations;
   for (size_t i = 0; i < count; ++i) {
-    std::string name = names[i % names.size()];
-    for (char& letter : name)
-      letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
-    const auto* kind = std::ranges::find(kActivations, name, &ActivationKind::name);
-    if (kind == std::end(kActivations)) {
-      fail<UnsupportedError>("the activation \"{}\" is not supported", names[i]);
-    }
-    activations.emplace_back([kind, alpha = next_of(alphas, kind->alpha),
-                              beta = next_of(betas, kind->beta)](const Value& x) {
-      return kind->apply(x, alpha, beta);
+    const NamedActivation& kind = activation_named(names[i % names.size()]);
+    activations.emplace_back([&kind, alpha = next_of(alphas, kind.first),
+                              beta = next_of(betas, kind.second)](const Value& x) {
+      return kind.apply(x, alpha, beta);
     });
   }
   return activations;
@@ -300,16 +261,30 @@ Results lstm(const Context& node) {
 
 constexpr Operator kOperators[] = {
     // ONNX Runtime also quantises the input and each state. Leaving those in floats is more exact.
-    {"DynamicQuantizeLSTM", 1, lstm,
-     "activation_alpha activation_beta activations clip direction hidden_size input_forget",
-     kMicrosoftDomain},
-    {"GRU", 7, gru,
-     "activation_alpha activation_beta activations clip direction hidden_size layout "
-     "linear_before_reset"},
-    {"LSTM", 7, lstm,
-     "activation_alpha activation_beta activations clip direction hidden_size input_forget layout"},
-    {"RNN", 7, rnn,
-     "activation_alpha activation_beta activations clip direction hidden_size layout"},
+    {.name = "DynamicQuantizeLSTM",
+     .since = 1,
+     .build = lstm,
+     .attributes =
+         "activation_alpha activation_beta activations clip direction hidden_size input_forget",
+     .domain = kMicrosoftDomain,
+     .unsupported_variant = unsupported_activation},
+    {.name = "GRU",
+     .since = 7,
+     .build = gru,
+     .attributes = "activation_alpha activation_beta activations clip direction hidden_size layout "
+                   "linear_before_reset",
+     .unsupported_variant = unsupported_activation},
+    {.name = "LSTM",
+     .since = 7,
+     .build = lstm,
+     .attributes = "activation_alpha activation_beta activations clip direction hidden_size "
+                   "input_forget layout",
+     .unsupported_variant = unsupported_activation},
+    {.name = "RNN",
+     .since = 7,
+     .build = rnn,
+     .attributes = "activation_alpha activation_beta activations clip direction hidden_size layout",
+     .unsupported_variant = unsupported_activation},
 };
 
 }  // namespace
