@@ -80,6 +80,14 @@ NODES = [
     ),
     microsoft("FusedGemm", real(3, 4), real(5, 4), real(5), transB=1, activation="Tanh"),
     microsoft("FusedGemm", real(3, 4), real(4, 5), activation="LeakyRelu", activation_alpha=0.3),
+    *(
+        microsoft("FusedGemm", real(3, 4), real(4, 5), activation=name, **parameters)
+        for name, parameters in [
+            ("ParametricSoftplus", {"activation_alpha": 0.7, "activation_beta": 1.6}),
+            ("ScaledTanh", {"activation_alpha": 0.7, "activation_beta": 1.6}),
+            ("Selu", {"activation_alpha": 0.7, "activation_gamma": 1.6}),
+        ]
+    ),
     microsoft("FusedMatMul", real(2, 4, 3), real(2, 5, 4), transA=1, transB=1, alpha=0.5),
     microsoft("FusedMatMul", real(4, 2, 6, 3), real(2, 6, 4, 5), transA=1, transBatchA=1),
     microsoft("SkipLayerNormalization", real(2, 3, 8), real(3, 8), real(8), real(8), real(8)),
@@ -93,6 +101,7 @@ NODES = [
     ),
     attention(),
     attention(MASK, None, real(1, 2, 3, 3), scale=0.3),
+    attention(ints([0], [0])),
     attention(ints(2, 3)),
     attention(ints(2, 3, 0, 1)),
     attention(ints(*[[[1, 0, 1], [1, 1, 0], [0, 0, 1]]] * 2), mask_filter_value=-3.0),
@@ -115,6 +124,14 @@ NODES = [
     ),
     group_query(real(2, 3, 64), *real(2, 2, 3, 32), 0, [3, 3], softcap=2.0),
     group_query(real(2, 1, 64), *real(2, 2, 1, 32), 4, [5, 3], *real(2, 9, 8), do_rotary=1),
+    *(
+        group_query(
+            *(real(2, tokens, 64), *real(2, 2, tokens, 32), past, [past + tokens] * 2),
+            *(*real(2, 9, 8), np.array(positions)),
+            do_rotary=1,
+        )
+        for tokens, past, positions in [(3, 0, [[2, 0, 5], [1, 1, 1]]), (1, 4, [[7], [2]])]
+    ),
     group_query(real(1, 3, 128), None, None, 4, [7], local_window_size=3, scale=0.2),
     group_query(real(2, 1, 64), *real(2, 2, 1, 32), 4, [5, 3], *[None] * 3, real(2, 1, 1, 5)),
     group_query(real(1, 3, 64), *real(2, 1, 3, 32), 2, [5], *[None] * 4, real(4)),

@@ -182,11 +182,42 @@ def test_quantised_experts_against_onnxruntime(device, rng, bits, has_own_shares
     assert_close(node.run(device)[0], node.run_onnxruntime()[0], 1e-4)
 
 
+def test_a_fused_activation_keeps_the_default_of_a_parameter_that_is_left_out(device, rng):
+    a, b = normal(rng, 3, 4), normal(rng, 4, 5)
+    node = microsoft("FusedGemm", a, b, activation="HardSigmoid", activation_beta=0.25)
+    assert_close(node.run(device)[0], np.clip(0.2 * (a @ b) + 0.25, 0, 1))
+
+
+def masked_attention(rng, mask, past):
+    projection = normal(rng, 2, 3, 8), normal(rng, 8, 24) / 3, normal(rng, 24)
+    cache = normal(rng, 2, 2, 2, past, 4)
+    return microsoft("Attention", *projection, mask, cache, num_heads=2, outputs=2, fed=5)
+
+
+@pytest.mark.parametrize("past", [1, 4, 6])
+def test_a_square_mask_has_a_row_for_each_position(device, rng, past):
+    """ONNX Runtime's CPU package is given the rows and columns that count, as three axes."""
+    square = rng.integers(0, 2, (2, 1, 9, 9), np.int32)
+    square[..., 0] = 1
+    node = masked_attention(rng, square, past)
+    actual = node.run(device)[0]
+    node.inputs[3] = square[:, 0, past : past + 3, : past + 3].copy()
+    assert_close(actual, node.run_onnxruntime()[0])
+
+
+def test_a_square_mask_must_reach_the_last_key(rng):
+    with pytest.raises(hotloop.Error, match=r"must be \[2, 1, n, n\], where n is at least 10"):
+        masked_attention(rng, np.ones((2, 1, 9, 9), np.int32), 7).run("cpu")
+
+
 @pytest.mark.parametrize(
     ("op_type", "inputs", "attributes", "words"),
     [
         ("MoE", 6, {"use_sparse_mixer": 1}, '"use_sparse_mixer"'),
         ("MoE", 6, {"activation_type": "mish"}, 'the activation "mish"'),
+        ("FusedConv", 2, {"activation": "Mish"}, 'the activation "Mish"'),
+        ("FusedGemm", 2, {"activation": "Mish"}, 'the activation "Mish"'),
+        ("DynamicQuantizeLSTM", 12, {"activations": ["Tanh", "Mish"]}, 'the activation "Mish"'),
         ("QMoE", 8, {"quant_type": "fp4"}, "weights that are floats"),
         ("QMoE", 8, {"fc2_expert_weight_bits": 3}, "weights of 3 bits"),
         ("QMoE", 8, {"weights_prepacked": 1}, "prepacked weights"),

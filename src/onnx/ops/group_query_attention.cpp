@@ -42,8 +42,7 @@ class GroupQueryAttention {
             batch_.hint());
     lengths_ = reshape(last, {batch_, 1, 1, 1}) + 1;
     // The rows of a first prompt all start at 0, and the short ones are padded at their ends.
-    const Value start =
-        select(equal(ir::scalar(total_), ir::scalar(tokens_)), 0, lengths_ - ir::scalar(tokens_));
+    const Value start = select(is_first_prompt(), 0, lengths_ - ir::scalar(tokens_));
     const Dim starts = length_ - tokens_ + 1;
     starts_ = checked_indices(select(less(start, 0), ir::scalar(starts), start), starts);
     places_ = starts_ + arange(tokens_, 1);
@@ -72,6 +71,15 @@ class GroupQueryAttention {
     return split_heads(x, count);
   }
 
+  Value is_first_prompt() const { return equal(ir::scalar(total_), ir::scalar(tokens_)); }
+
+  /// Of the tokens, for their rotation. A first prompt counts on from the first that is given.
+  Value positions() const {
+    if (!node_.has_input(kPositions)) return merge_from(places_, 1);
+    const Value given = cast(input_of_rank(node_, kPositions, 2), DType::Int64);
+    return where(is_first_prompt(), take(take(given, 0, 0), 0, 0) + arange(tokens_), given);
+  }
+
   /// With the norm and the rotation that the node asks for.
   Value prepared(Value heads, size_t norm, std::string_view own_epsilon) const {
     if (node_.has_input(norm)) {
@@ -81,9 +89,7 @@ class GroupQueryAttention {
       heads = cast(wide / sqrt(mean(square(wide), {-1}) + epsilon) * weights, heads.dtype());
     }
     if (!node_.flag("do_rotary")) return heads;
-    const Value positions =
-        node_.has_input(kPositions) ? input_of_rank(node_, kPositions, 2) : merge_from(places_, 1);
-    return rotated_by_tables(node_, kCosines, heads, positions,
+    return rotated_by_tables(node_, kCosines, heads, positions(),
                              input_of_rank(node_, kCosines, 2).size(1),
                              node_.flag("rotary_interleaved"));
   }

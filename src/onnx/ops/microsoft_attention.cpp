@@ -7,12 +7,18 @@ namespace hotloop::onnx {
 namespace {
 
 /// Which keys each query may see. The mask holds flags, or each row's end and then its start.
-Value visible_keys(const Context& node, const Value& mask, const Shape& scores) {
+/// One of four axes is Megatron's: a square of flags for the longest sequence, with a row for each
+/// position.
+Value visible_keys(const Value& mask, const Shape& scores) {
   const Dim& batch = scores[0];
   if (mask.rank() > 3) {
-    fail<UnsupportedError>(
-        "{} with a mask of four axes is not supported; use the model from before it was optimised",
-        node.node().type);
+    const Dim& queries = scores[2];
+    const Dim& keys = scores[3];
+    require(mask.shape() == Shape{batch, 1, mask.size(3), mask.size(3)} && queries <= keys &&
+                keys <= mask.size(3),
+            "a mask of shape {} must be [{}, 1, n, n], where n is at least {}",
+            hint_str(mask.shape()), batch.hint(), keys.hint());
+    return less(0, slice(slice(mask, 2, keys - queries, queries), 3, 0, keys));
   }
   if (mask.rank() == 3) return less(0, unsqueeze(mask, 1));
   if (mask.rank() == 2) return less(0, unsqueeze(unsqueeze(mask, 1), 1));
@@ -45,8 +51,7 @@ Attended attend(const Context& node, const Heads& heads, const Dim& past, const 
   Value bias = added ? widened(added) : added;
   if (mask) {
     const double hidden = node.real("mask_filter_value", -10000);
-    bias =
-        plus_optional(select(visible_keys(node, mask, shape), zero(scores.dtype()), hidden), bias);
+    bias = plus_optional(select(visible_keys(mask, shape), zero(scores.dtype()), hidden), bias);
   }
   if (bias) bias = broadcast_to(bias, shape);
   if (!node.flag("unidirectional")) {
@@ -80,7 +85,10 @@ Results self_attention(const Context& node, const Value& projected, const Value&
     heads.keys = appended(take(past, 0, 0), heads.keys);
     heads.values = appended(take(past, 0, 1), heads.values);
   }
-  const Value y = attend(node, heads, past ? past.size(3) : 0, mask, added).output;
+  // A mask of one column stands for none, whatever it holds.
+  const bool is_masked = mask && !(mask.rank() == 2 && mask.size(1) == 1);
+  const Value y =
+      attend(node, heads, past ? past.size(3) : 0, is_masked ? mask : Value(), added).output;
   if (!node.has_output(1)) return y;
   return {y, ir::concat({unsqueeze(heads.keys, 0), unsqueeze(heads.values, 0)}, 0)};
 }
