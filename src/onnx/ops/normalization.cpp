@@ -1,8 +1,8 @@
 // Softmax and the normalisations. Halves are computed in float32 and rounded once.
-#include "ir/evaluate.hpp"
 #include "ir/match.hpp"
 #include "onnx/ops/common.hpp"
 #include "onnx/ops/families.hpp"
+#include "onnx/ops/tables.hpp"
 
 namespace hotloop::onnx {
 namespace {
@@ -85,8 +85,7 @@ bool is_modest_constant(const Context& node, const Value& x) {
   for (const Value& parameter : node.inputs(1)) {
     if (parameter.as<ir::Constant>() == nullptr) return false;
   }
-  const Value modest = reduce(ScalarOp::Min, less(abs(x), kModest), axis_range(0, x.rank()));
-  return ir::Scalar::at(ir::evaluate({modest})[0], 0).bits != 0;
+  return holds_everywhere(less(abs(x), kModest));
 }
 
 Results batch_normalization(const Context& node) {

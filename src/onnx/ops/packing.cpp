@@ -7,6 +7,7 @@
 #include "onnx/ops/families.hpp"
 #include "onnx/ops/narrow.hpp"
 #include "onnx/ops/quantization.hpp"
+#include "onnx/ops/tables.hpp"
 
 namespace hotloop::onnx {
 namespace {
@@ -86,9 +87,8 @@ Results unpack(const Context& node) {
 /// Whether `groups`, which names the block of each place along the depth, is plainly a constant
 /// that fills one block after another.
 bool fills_blocks_in_turn(const Value& groups, const Dim& block) {
-  if (!is_known(groups)) return false;
-  const Value matches = equal(groups, arange(groups.size(0)) / ir::scalar(block));
-  return ir::Scalar::at(ir::evaluate({reduce(ScalarOp::Min, matches, {0})})[0], 0).bits != 0;
+  return is_known(groups) &&
+         holds_everywhere(equal(groups, arange(groups.size(0)) / ir::scalar(block)));
 }
 
 /// Rows of packed codes, with the code from place `order[k]` at place k, and any codes after those.

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "ir/evaluate.hpp"
 #include "ir/scalar_loops.hpp"
 
 namespace hotloop::onnx {
@@ -29,6 +30,11 @@ Value table_of(const std::vector<int64_t>& elements, DType dtype) {
 
 Value table_of(const std::vector<double>& elements, DType dtype) {
   return converted_table(elements.data(), DType::Float64, std::ssize(elements), dtype);
+}
+
+bool holds_everywhere(const Value& condition) {
+  const Value all = reduce(ScalarOp::Min, condition, axis_range(0, condition.rank()));
+  return ir::Scalar::at(ir::evaluate({all})[0], 0).bits != 0;
 }
 
 std::vector<double> reals_in_tensor(const Context& node, std::string_view attribute) {

@@ -12,6 +12,9 @@ namespace hotloop::onnx {
 Value table_of(const std::vector<int64_t>& elements, DType dtype = DType::Int64);
 Value table_of(const std::vector<double>& elements, DType dtype = DType::Float32);
 
+/// Whether every element of a Bool tensor that follows from constants is true.
+bool holds_everywhere(const Value& condition);
+
 /// The elements of a tensor, converted. An absent attribute gives none.
 std::vector<double> reals_in_tensor(const Context& node, std::string_view attribute);
 
