@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,13 @@ class Case:
     arguments: tuple[object, ...] = ()
     conversion: str = ""  # A function of bench.zoo.precisions, applied after the recipe.
     kind: str = "float"  # Or "fp16", "int8" or "detector". It decides the tolerance.
+
+    def core(self) -> "Case | None":
+        """The case whose PyTorch module computes this one, at most in another precision."""
+        if not self.recipe:
+            return self
+        is_halved = self.recipe == "core.network" and self.kind == "fp16"
+        return cast("Case", self.arguments[0]) if is_halved else None
 
     def input(self) -> Array:
         """The same random array of `shape` in every process."""

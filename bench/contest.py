@@ -25,8 +25,8 @@ class Rules:
     peer_timeout: float | None = None
 
     def engines(self, case: Case | None = None) -> list[str]:
-        """Those that run the case, or any case. Only the core cases have PyTorch modules."""
-        absent = RIVALS["PyTorch"] if case and case.recipe else ()
+        """Those that run the case, or any case. Not all have PyTorch modules."""
+        absent = RIVALS["PyTorch"] if case and not case.core() else ()
         peers = [peer for peer in self.peers if peer not in absent]
         return [*(["untuned"] if self.tune else []), "hotloop", *peers]
 

@@ -21,6 +21,17 @@ from bench.zoo import core
 Net = Callable[[torch.Tensor], torch.Tensor]
 
 
+class InHalves(torch.nn.Module):
+    """fp16 inside and float32 at the ends, as the ONNX model of an fp16 case is."""
+
+    def __init__(self, net: torch.nn.Module) -> None:
+        super().__init__()
+        self.net = net.half()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.net(x.half() if x.is_floating_point() else x).float()
+
+
 class Graphed:
     def __init__(self, net: Net, x: torch.Tensor) -> None:
         self._net = net  # The graph names its weights but does not own them.
@@ -76,7 +87,7 @@ class TorchPeer:
         torch.backends.cudnn.benchmark = True
         torch.set_float32_matmul_precision("high")
         torch.set_grad_enabled(False)
-        net, x = self._load(job), torch.from_numpy(job.case.input())
+        net, x = self._load(job), torch.from_numpy(job.store.feed(job.case)["input"])
         self._run: Callable[[Array], Array]
         if peer == "compile":
             if x.dim() == 4:
@@ -94,7 +105,7 @@ class TorchPeer:
                     self._run(x.numpy())
 
     def measure(self, job: Job) -> Measurement:
-        run, x = self._run, job.case.input()
+        run, x = self._run, job.store.feed(job.case)["input"]
         result = measure(job, lambda: {"output": run(x)}, "fp32" if job.device == "cpu" else "tf32")
         if isinstance(run, Graphed):
             result.details["compute_us"] = median(microseconds(run.without_copies, job.seconds / 7))
@@ -103,7 +114,9 @@ class TorchPeer:
     @staticmethod
     def _load(job: Job) -> torch.nn.Module:
         threads = job.threads or torch.get_num_threads()
-        net = core.build(job.case.model).to(job.device)
+        net = core.build((job.case.core() or job.case).model).to(job.device)
+        if job.case.kind == "fp16":
+            net = InHalves(net)
         torch.set_num_threads(threads)
         if job.device != "cpu":
             load_libraries()
