@@ -2,6 +2,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "base/dtype.hpp"
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "ir/evaluate.hpp"
@@ -152,10 +153,17 @@ class Simplifier {
   /// Only under a smooth function, where the last bit cannot tip a rounding or a comparison.
   Value multiply_by_reciprocal(const Value& x) {
     const bool smooth = is_map(x, ScalarOp::Erf) || is_map(x, ScalarOp::Tanh);
-    if (!smooth || !is_map(x.operand(0), ScalarOp::Divide)) return {};
-    const std::optional<double> divisor = uniform_real(x.operand(0).operand(1));
+    if (!smooth) return {};
+    Value quotient = x.operand(0);
+    // In a model of halves, it has been rounded and widened again.
+    if (is_map(quotient, ScalarOp::Cast) && is_half(quotient.operand(0).dtype()) &&
+        is_map(quotient.operand(0), ScalarOp::Cast)) {
+      quotient = quotient.operand(0).operand(0);
+    }
+    if (!is_map(quotient, ScalarOp::Divide) || quotient.dtype() != x.dtype()) return {};
+    const std::optional<double> divisor = uniform_real(quotient.operand(1));
     if (!divisor || *divisor < 0x1p-20 || *divisor > 0x1p20) return {};
-    return settled(map(x.as<Map>()->op, {x.operand(0).operand(0) * (1 / *divisor)}));
+    return settled(map(x.as<Map>()->op, {quotient.operand(0) * (1 / *divisor)}));
   }
 
   std::unordered_map<std::string, Value> known_;

@@ -1,6 +1,9 @@
 // What fusion makes of common patterns. That the results are right is the other suites' business.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "cuda/emit/launch.hpp"
 #include "program/lower.hpp"
 #include "tests/support/layers.hpp"
@@ -43,6 +46,28 @@ TEST_F(Fusion, NormsAndSoftmaxAreOneKernel) {
 TEST_F(Fusion, BiasActivationAndResidualJoinTheConvolution) {
   const Value x = relu(convolution(g, image(), 32, {3, 1}));
   EXPECT_EQ(steps_of({gelu(x + convolution(g, x, 32, {3, 1}))}), "KCC");
+}
+
+TEST_F(Fusion, GeluOfHalvesDoesNotDivide) {
+  const auto rounded = [](const Value& x) { return cast(cast(x, DType::Float16), DType::Float32); };
+  const Program program =
+      lowered({map(ScalarOp::Erf, {rounded(linear(g, g.input({64, 96}), 32) / std::sqrt(2.0))})});
+  EXPECT_TRUE(std::ranges::none_of(kernel_of(program.steps.back())->instructions,
+                                   [](const auto& each) { return each.op == ScalarOp::Divide; }))
+      << str(program);
+}
+
+TEST_F(Fusion, ManyHalvesAreStoredAsHalvesThoughTheyAreReadAsFloats) {
+  const auto wide = [](const Value& x) { return cast(x, DType::Float32); };
+  const Value x = wide(cast(normalized(g.input({4096, 96}), {-1}), DType::Float16));
+  const Program program =
+      lowered({sum(x, {0}), pool(ScalarOp::Max, reshape(x, {1, 64, 64, 96}), {3})});
+  std::vector<DType> stored;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.kind == Buffer::Kind::Temporary && buffer.count == 4096 * 96)
+      stored.push_back(buffer.dtype);
+  }
+  EXPECT_EQ(stored, std::vector{DType::Float16}) << str(program);
 }
 
 TEST_F(Fusion, ScalingAColourImageJoinsItsCopyForTheConvolution) {

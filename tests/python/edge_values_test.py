@@ -37,6 +37,15 @@ def test_known_powers_at_the_corners(exponent, device):
         assert_same_floats(y, expected.astype(np.float32))
 
 
+@pytest.mark.simulated
+@pytest.mark.parametrize("divisor", [3, 6, 255, 2**0.5, 2**24 - 1, 1e12])
+def test_a_quotient_by_a_constant_is_right_to_the_last_bit(divisor, device):
+    x = np.concatenate([CORNERS, normal(4096), np.arange(4096) * divisor], dtype=np.float32)
+    (y,) = Node("Div", [x, np.float32(divisor)]).run(device)
+    assert_array_equal(y, x / np.float32(divisor))
+    assert_same_floats(y, x / np.float32(divisor))
+
+
 @pytest.mark.parametrize("fed", [1, 2])
 def test_integer_exponents_keep_all_their_bits(fed, device):
     (y,) = Node("Pow", [np.float32([-1]), np.int64([2**24 + 1])], fed=fed).run(device)

@@ -38,6 +38,13 @@ bool is_one_maximum(const Instruction& instruction, const Kernel& kernel) {
   return bits == 0 || (least != 0 && !std::isnan(least));
 }
 
+bool divides_by_constant(const Instruction& instruction, const Kernel& kernel) {
+  if (instruction.op != ScalarOp::Divide || instruction.dtype != DType::Float32) return false;
+  const Instruction& divisor = kernel.instructions[instruction.operands[1]];
+  const double number = ir::Scalar{DType::Float32, divisor.bits}.to_double();
+  return divisor.kind == Kind::Literal && number >= 1 && number <= 0x1p40;
+}
+
 }  // namespace
 
 std::string literal(ir::Scalar value) {
@@ -134,6 +141,8 @@ std::string VectorEmitter::apply(const Instruction& instruction, int lane) {
   }
   Lanes operands;
   for (const size_t operand : instruction.operands) operands.push_back(value(operand)[lane]);
+  if (divides_by_constant(instruction, kernel_))
+    return code_.name("float", fmt::format("divide_by_constant({})", fmt::join(operands, ", ")));
   DType dtype = kernel_.instructions[instruction.operands.back()].dtype;
   if (instruction.op == ScalarOp::Cast || instruction.op == ScalarOp::Bitcast)
     dtype = instruction.dtype;

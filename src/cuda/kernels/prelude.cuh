@@ -47,6 +47,15 @@ inline float one_plus_erf(float x) {
   return 1 + copysignf(1 - fast_exp2(power * t), x);
 }
 
+/// `x / divisor` for a finite divisor of at least 1, to the last bit unless the result is nearly
+/// subnormal. `/` branches on that case, which keeps an epilogue's elements from overlapping.
+inline float divide_by_constant(float x, float divisor) {
+  const float reciprocal = 1 / divisor;
+  const float guess = x * reciprocal;
+  const float rest = fmaf(-guess, divisor, x);
+  return fabsf(rest) > 0 ? fmaf(rest, reciprocal, guess) : guess;
+}
+
 /// Elements that are loaded or stored with one instruction.
 template <class T, int kCount>
 struct alignas(sizeof(T) * kCount > 16 ? 16 : sizeof(T) * kCount) Pack {

@@ -31,6 +31,9 @@ constexpr int kCheap = 64;
 /// that is read as four channels.
 constexpr double kMostRecomputation = 1.4;
 
+/// From this many elements on, a half's bytes matter more than the rounding that a float32 spares.
+constexpr double kManyHalves = 1 << 18;
+
 /// Folding may grow the data up to this many elements.
 constexpr int64_t kLargestExpansion = 1 << 20;
 
@@ -229,7 +232,9 @@ class Analysis {
       return true;
     const bool converts_input =
         is_map(x, ScalarOp::Cast) && source_of(x.operand(0)).as<Input>() != nullptr;
-    if (converts_input) return true;
+    const bool widens_many = is_map(x, ScalarOp::Cast) && x.dtype() == DType::Float32 &&
+                             is_half(x.operand(0).dtype()) && hinted_count(x) >= kManyHalves;
+    if (converts_input || widens_many) return true;
     // Between quantised layers, memory holds the bytes and not the floats on either side of them.
     if (is_codes(x) && is_map(x, ScalarOp::Cast)) return false;
     // Likewise the halves that a product is rounded to, and not its sums.
