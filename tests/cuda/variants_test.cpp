@@ -83,6 +83,17 @@ TEST_F(Variants, OfAttention) {
   });
 }
 
+TEST_F(Variants, OfAttentionInHalves) {
+  for (const int64_t width : {32, 64, 96, 128}) {
+    check_each([&](Leaves& g) {
+      const auto rows = [&](int64_t count) { return g.input({2, count, width}, DType::Float16); };
+      const Value queries = rows(140);
+      const Value keys = rows(270);
+      return Values{attention(queries, keys, rows(270), 0.25, {})};
+    });
+  }
+}
+
 TEST_F(Variants, OfARecurrence) {
   check_each([](Leaves& g) {
     const Dim iteration = g.iteration(4);

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <random>
 #include <span>
 #include <stdexcept>
@@ -118,6 +119,9 @@ struct Product {
   uint64_t a;
   uint64_t b;
   bool keep;
+
+  /// In place of `a`, the words of this thread's two rows. The rows of `b` then follow the depth.
+  std::optional<std::array<std::array<unsigned, 8>, 2>> held = std::nullopt;
 };
 
 struct Thread {

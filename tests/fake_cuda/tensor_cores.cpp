@@ -84,33 +84,55 @@ void multiply_fragments(Operand type, Warp& warp) {
   }
 }
 
-/// Reads a row through a matrix descriptor for a depth-major tile in a swizzle. The swizzle follows
-/// the address, so a descriptor may start at any row.
-Row row_of(Operand type, uint64_t descriptor, unsigned row) {
+/// Reads a swizzled tile through its matrix descriptor. The swizzle follows the address, so a
+/// descriptor may start at any row.
+template <class T>
+T read_tile(uint64_t descriptor, unsigned row, unsigned byte) {
   const unsigned start = (descriptor & 0x3fff) << 4;
   const unsigned group_stride = (descriptor >> 32 & 0x3fff) << 4;
   const char* origin = shared_memory() - shared_address(shared_memory());
   const unsigned row_bytes = 256 >> (descriptor >> 62);
+  const unsigned address = start + row / 8 * group_stride + row % 8 * row_bytes + byte;
+  const char* place = origin + (address ^ (address >> 7 & (row_bytes / 16 - 1)) << 4);
+  check_shared(place, sizeof(T), sizeof(T));
+  T value{};
+  std::memcpy(&value, place, sizeof(T));
+  return value;
+}
+
+Row row_of(Operand type, const std::array<unsigned, 8>& words) {
   Row result;
-  for (unsigned half = 0; half < 2; ++half) {
-    const unsigned address = start + row / 8 * group_stride + row % 8 * row_bytes + half * 16;
-    const char* chunk = origin + (address ^ (address >> 7 & (row_bytes / 16 - 1)) << 4);
-    check_shared(chunk, 16, 16);
-    std::array<unsigned, 4> words{};
-    std::memcpy(words.data(), chunk, sizeof(words));
-    for (unsigned at = 0; at < 4; ++at) result.set_word(type, half * 4 + at, words[at]);
-  }
+  for (size_t at = 0; at < words.size(); ++at) result.set_word(type, at, words[at]);
   return result;
+}
+
+Row row_of(Operand type, uint64_t descriptor, unsigned row) {
+  using Chunk = std::array<unsigned, 4>;
+  const std::array chunks{read_tile<Chunk>(descriptor, row, 0),
+                          read_tile<Chunk>(descriptor, row, 16)};
+  return row_of(type, std::bit_cast<std::array<unsigned, 8>>(chunks));
+}
+
+Row column_of(Operand type, uint64_t descriptor, unsigned column) {
+  std::array<uint16_t, 16> halves{};
+  for (unsigned row = 0; row < halves.size(); ++row)
+    halves[row] = read_tile<uint16_t>(descriptor, row, 2 * column);
+  return row_of(type, std::bit_cast<std::array<unsigned, 8>>(halves));
 }
 
 /// Works out the current thread's share.
 void finish(const Product& product) {
   const unsigned lane = current->index % kWarpSize;
   const unsigned row = current->index % kWarpgroupSize / kWarpSize * 16 + lane / 4;
-  const std::array a{row_of(product.type, product.a, row),
-                     row_of(product.type, product.a, row + 8)};
+  const auto own_row = [&](unsigned half) {
+    return product.held ? row_of(product.type, (*product.held)[half])
+                        : row_of(product.type, product.a, row + 8 * half);
+  };
+  const std::array a{own_row(0), own_row(1)};
   for (int pair = 0; pair < product.count / 2; ++pair) {
-    const Row b = row_of(right_of(product.type), product.b, pair / 2 * 8 + lane % 4 * 2 + pair % 2);
+    const unsigned column = pair / 2 * 8 + lane % 4 * 2 + pair % 2;
+    const Row b = product.held ? column_of(product.type, product.b, column)
+                               : row_of(right_of(product.type), product.b, column);
     for (int half = 0; half < 2; ++half) {
       add_dot(product.type, product.sums, pair / 2 * 4 + half * 2 + pair % 2, a[half], b,
               product.keep);
@@ -119,6 +141,14 @@ void finish(const Product& product) {
 }
 
 Meeting& warpgroup() { return current->block->warpgroups[current->index / kWarpgroupSize]; }
+
+void start(const Product& product) {
+  require(current->has_fenced, "wgmma needs begin_products() first");
+  require(warpgroup().members == kWarpgroupSize, "wgmma needs a whole warpgroup");
+  require(product.b >> 62 != 0 && (product.held || product.a >> 62 != 0),
+          "only swizzled tiles are simulated");
+  current->products.add(product);
+}
 
 }  // namespace
 
@@ -163,12 +193,18 @@ void begin_products() {
 
 void wgmma(Operand type, void* sums, int count, unsigned long long a, unsigned long long b,
            bool keep) {
-  require(current->has_fenced, "wgmma needs begin_products() first");
-  require(warpgroup().members == kWarpgroupSize, "wgmma needs a whole warpgroup");
-  for (const uint64_t descriptor : {a, b}) {
-    require(descriptor >> 62 != 0, "only swizzled tiles are simulated");
+  start({type, sums, count, a, b, keep});
+}
+
+void wgmma_held(Operand type, void* sums, int count, const unsigned* a, unsigned long long b) {
+  require(count * 4U == 256U >> (b >> 62), "only transposed tiles of one swizzle are simulated");
+  std::array<std::array<unsigned, 8>, 2> rows{};
+  const auto first = static_cast<int>(current->index % kWarpSize / 4 * 4);
+  for (int at = 0; at < 4; ++at) {
+    for (int member = 0; member < 4; ++member)
+      rows[at % 2][at / 2 * 4 + member] = shuffle(a[at], first + member);
   }
-  current->products.add({type, sums, count, a, b, keep});
+  start({type, sums, count, 0, b, true, rows});
 }
 
 void commit_products() { current->products.commit(); }

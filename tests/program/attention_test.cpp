@@ -42,6 +42,8 @@ TEST_P(Decoding, FewQueriesMeetManyKeys) {
 TEST_P(Decoding, APromptSkipsWhatIsMasked) {
   check([](Leaves& g) { return Values{causal_attention(g, 32, DType::Float16, true)}; },
         {{90, 140}, {5, 9}});
+  check([](Leaves& g) { return Values{causal_attention(g, 64, DType::Float16, false)}; },
+        {{200, 204}, {64, 67}});
 }
 
 TEST_P(Decoding, TheWidestHead) {

@@ -1,4 +1,4 @@
-// Attention, on the kernels of attention.cuh and attention_decode.cuh.
+// Attention, on the kernels of attention.cuh, attention_wgmma.cuh and attention_decode.cuh.
 #include <algorithm>
 
 #include "cuda/emit/emitters.hpp"
@@ -21,6 +21,8 @@ struct Form {
   int key_warps = 0;
   /// If not 0, that kernel runs the prologues itself, in this many turns.
   int prologue_turns = 0;
+  /// If not 0, it is the `wgmma` kernel, which holds so many tiles of keys and values.
+  int stages = 0;
 
   auto operator<=>(const Form&) const = default;
   int threads() const { return key_warps != 0 ? 32 * key_warps : 2 * queries; }
@@ -99,10 +101,12 @@ class Attention final : public StepKernels {
   /// The size of the kernel's Shared.
   size_t shared_bytes(Form form) const {
     const size_t bytes = size_of(element_);
+    const size_t patches = sizeof(float) * 32 * form.queries;
+    if (form.stages != 0)
+      return (form.queries + 2L * form.stages * form.keys) * step_.width * bytes;
     const size_t line = ceil_div(step_.width, 16) * 16 * bytes + 16;
     const size_t tile = form.keys * (line + (step_.width + 8) * bytes);
-    if (form.key_warps == 0)
-      return std::max(form.queries * line + tile, sizeof(float) * 32 * form.queries);
+    if (form.key_warps == 0) return std::max(form.queries * line + tile, patches);
     const size_t results = sizeof(float) * kDecodeQueries * (step_.width + 8);
     const size_t inbox = 32 * (kDecodeQueries * step_.width / 4 + kMostSplits) + 16;
     return form.key_warps * std::max(tile, results) + kDecodeQueries * line +
@@ -116,6 +120,32 @@ class Attention final : public StepKernels {
            blocks({kDecodeQueries, 0, 1}, symbols) <= kMostBlocks;
   }
 
+  bool suits_warpgroups() const {
+    constexpr int64_t kWidest = 128;
+    return context_.device.wgmma && size_of(element_) == 2 && step_.width % 32 == 0 &&
+           step_.width <= kWidest;
+  }
+
+  /// Large blocks read the keys half as often, so they come first where they fill the card.
+  std::vector<Form> warpgroup_forms(Symbols symbols) const {
+    const int stages = step_.width <= 64 ? 3 : 2;
+    const Form small = {.queries = 64, .keys = 64, .stages = stages};
+    const Form large = {.queries = 128, .keys = 64, .stages = stages};
+    const int64_t count = blocks(large, symbols);
+    if (count >= context_.device.multiprocessors && resident_blocks(large) > 1 &&
+        8 * blocks(small, symbols) >= 14 * count) {
+      return {large, small};
+    }
+    return {small, large};
+  }
+
+  /// How many blocks of a form should have registers on one multiprocessor.
+  int resident_blocks(Form form) const {
+    if (form.stages == 0) return 1;
+    const int64_t registers = 96 + step_.width / 2 + (step_.bias ? form.keys / 2 : 0);
+    return static_cast<int>((64 << 10) / (registers * form.threads()));
+  }
+
   std::vector<Form> candidates(Symbols symbols) const {
     std::vector<Form> forms = {{64, 64}, {128, 64}, {64, 32}, {128, 32}, {32, 32}};
     size_t room = context_.device.shared_bytes;
@@ -125,6 +155,9 @@ class Attention final : public StepKernels {
                {kDecodeQueries, 16, 4},
                {kDecodeQueries, 16, 2}};
       room = std::min<size_t>(room, 96 << 10);  // Its neighbours' blocks should fit beside it.
+    } else if (suits_warpgroups()) {
+      forms = warpgroup_forms(symbols);
+      forms.push_back({64, 64});
     } else if (blocks(forms[0], symbols) < context_.device.multiprocessors) {
       forms = {{64, 64}, {64, 128}, {32, 64}, {32, 32}};
     }
@@ -164,6 +197,7 @@ class Attention final : public StepKernels {
     ProblemWriter problem(context_.program, element_, step_.epilogue);
     problem.constant("kPlainly", multiplies_plainly(element_, context_));
     problem.constant("kHasEnds", step_.ends.has_value());
+    problem.constant("kHasBias", step_.bias.has_value());
     problem.constant("kKeys", form.keys);
     problem.constant("kWidth", static_cast<int>(step_.width));
     problem.size("key_rows", step_.key_rows);
@@ -186,6 +220,12 @@ class Attention final : public StepKernels {
       return problem.finish(fmt::format("attention_decode_{}x{}", form.key_warps, form.keys),
                             form.threads(), 1, "DecodeAttention<Problem>(problem).run();",
                             "attention_decode.cuh");
+    }
+    if (form.stages != 0) {
+      problem.constant("kStages", form.stages);
+      return problem.finish(fmt::format("attention_wgmma_{}x{}", form.queries, form.keys),
+                            form.threads(), resident_blocks(form),
+                            "WarpgroupAttention<Problem>::run(problem);", "attention_wgmma.cuh");
     }
     return problem.finish(fmt::format("attention_{}x{}", form.queries, form.keys), form.threads(),
                           1, "run_attention(problem);", "attention.cuh");

@@ -165,7 +165,8 @@ class DecodeAttention {
         store_pack<2>(row + 8 * at + own_lane() % 4 * 2, {{pair[0], pair[1]}});
       }
       if (own_lane() % 4 == 0) {
-        store_pack<4>(row + kWidth, {{softmax.highest[half], softmax.totals[half], 0, 0}});
+        store_pack<4>(row + kWidth,
+                      {{softmax.highest[half] * softmax.unit(), softmax.totals[half], 0, 0}});
       }
     }
     sync_block();

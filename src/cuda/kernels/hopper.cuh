@@ -139,9 +139,17 @@ inline void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// Keeps the compiler from reading a sum before `await_products`.
+/// Keeps the compiler from reading a register before `await_products`, or from writing it after
+/// `begin_products`.
 inline void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 inline void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+inline void pin(unsigned& word) { asm volatile("" : "+r"(word)::"memory"); }
+
+template <class T, int kCount>
+inline void pin_all(T (&values)[kCount]) {
+#pragma unroll
+  for (T& value : values) pin(value);
+}
 
 // `wgmma(Operands<A, B>, sums, a, b, keep)` is a warpgroup's `sums = a b' + (keep ? sums : 0)` for
 // 64 rows of `a`, twice as many rows of `b` as there are sums, and 32 bytes of depth. Warp w has
@@ -186,4 +194,22 @@ HOTLOOP_WGMMAS(48, 96)
 HOTLOOP_WGMMAS(64, 128)
 HOTLOOP_WGMMAS(96, 192)
 HOTLOOP_WGMMAS(128, 256)
+
+// `wgmma_held(Operands<T, T>, sums, a, b)` is `sums += a b` for 16 of depth. Each warp holds its
+// rows of `a` as for `mma`, and `b` names 16 rows that are as long as their swizzle.
+#define HOTLOOP_HELD_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define HOTLOOP_HELD_32 HOTLOOP_HELD_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define HOTLOOP_WGMMA_HELD(T, count, form, operands)                                             \
+  template <int = 0>                                                                             \
+  inline void wgmma_held(Operands<T, T>, float (&sums)[count], const unsigned (&a)[4],           \
+                         unsigned long long b) {                                                 \
+    asm volatile("wgmma.mma_async.sync.aligned." form " {" HOTLOOP_HELD_##count "}, " operands   \
+                 ", 1, 1, 1, 1;"                                                                 \
+                 : HOTLOOP_SUMS_##count("+f")                                                    \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                          \
+  }
+HOTLOOP_WGMMA_HELD(Half, 16, "m64n32k16.f32.f16.f16", "{%16,%17,%18,%19}, %20")
+HOTLOOP_WGMMA_HELD(Half, 32, "m64n64k16.f32.f16.f16", "{%32,%33,%34,%35}, %36")
+HOTLOOP_WGMMA_HELD(BFloat, 16, "m64n32k16.f32.bf16.bf16", "{%16,%17,%18,%19}, %20")
+HOTLOOP_WGMMA_HELD(BFloat, 32, "m64n64k16.f32.bf16.bf16", "{%32,%33,%34,%35}, %36")
 // clang-format on

@@ -1,4 +1,4 @@
-// The running softmax of both attention kernels. A warp has 16 queries, and takes the keys a tile
+// The running softmax of the attention kernels. A warp has 16 queries, and takes the keys a tile
 // at a time, with the highest score and the total weight so far for each query.
 #pragma once
 
@@ -8,9 +8,10 @@ inline constexpr float kLog2E = 1.4426950408889634F;
 
 inline float minus_infinity() { return -scalar::bitcast<float>(0x7f800000U); }
 
-/// The factor that takes weights from below the score `from` to below the higher `to`.
-inline float decay(float from, float to) {
-  return fast_exp2((from - (to == minus_infinity() ? 0 : to)) * kLog2E);
+/// The factor that takes weights from below the score `from` to below the higher `to`. Both count
+/// in `unit`s.
+inline float decay(float from, float to, float unit = 1) {
+  return fast_exp2((from - (to == minus_infinity() ? 0 : to)) * (unit * kLog2E));
 }
 
 /// A lane holds parts of two queries, 8 apart, in the layout of `mma`'s results.
@@ -21,19 +22,36 @@ struct RunningSoftmax {
   static constexpr int kWidth = Problem::kWidth;
   using Weights = HeldTile<typename Problem::Element, kKeys / 2>;
 
-  float sums[1][kWidth / 2] = {};
+  float sums[1][kWidth / 2];
   float highest[2] = {minus_infinity(), minus_infinity()};
   float totals[2] = {};  ///< This lane's share, until `add_up_totals`.
+  float decays[2];       ///< That the sums so far still lack.
+  int seen[2];           ///< Of the tile's keys, from this lane's first on.
   float biases[kKeys / 2];
   float scores[1][kKeys / 2];
+
+  /// `= {}` would become a loop for a wide head, and with that the sums would leave the registers.
+  RunningSoftmax() {
+#pragma unroll
+    for (float& sum : sums[0]) sum = 0;
+  }
+
+  /// What the scores count in. Where it can, the scale waits to be applied with the logarithm's.
+  static float unit() { return Problem::kHasBias || Problem::scale() <= 0 ? 1 : Problem::scale(); }
+
+  /// How far a score's key is from this lane's first.
+  static constexpr int key_of(int at) { return at / 4 * 8 + at % 2; }
 
   /// For the tile of keys from `start` on. `bias(half, key)` is that of one of the lane's queries.
   template <class Bias>
   void load_biases(Index start, const Index (&ends)[2], Bias bias) {
+    start += own_lane() % 4 * 2;
+    for (int half = 0; half < 2; ++half)
+      seen[half] = static_cast<int>(greater<Index>(lesser<Index>(ends[half] - start, kKeys), 0));
 #pragma unroll
-    for (int at = 0; at < kKeys / 2; ++at) {
-      const Index key = start + at / 4 * 8 + own_lane() % 4 * 2 + at % 2;
-      biases[at] = key < ends[at % 4 / 2] ? bias(at % 4 / 2, key) : minus_infinity();
+    for (int at = 0; at < kKeys / 2 && Problem::kHasBias; ++at) {
+      biases[at] =
+          key_of(at) < seen[at % 4 / 2] ? bias(at % 4 / 2, start + key_of(at)) : minus_infinity();
     }
   }
 
@@ -45,27 +63,38 @@ struct RunningSoftmax {
 
   /// Turns the scores into weights.
   void weigh() {
-    float next[2] = {highest[0], highest[1]};
 #pragma unroll
     for (int at = 0; at < kKeys / 2; ++at) {
-      scores[0][at] = scores[0][at] * Problem::scale() + biases[at];
-      next[at % 4 / 2] = greater(next[at % 4 / 2], scores[0][at]);
+      scores[0][at] *= Problem::scale() / unit();
+      if constexpr (Problem::kHasBias) scores[0][at] += biases[at];
     }
-    float decays[2];
+    if (!Problem::kHasBias && lesser(seen[0], seen[1]) <= key_of(kKeys / 2 - 1)) {
+#pragma unroll
+      for (int at = 0; at < kKeys / 2; ++at) {
+        if (key_of(at) >= seen[at % 4 / 2]) scores[0][at] = minus_infinity();
+      }
+    }
+    float next[2] = {highest[0], highest[1]};
+#pragma unroll
+    for (int at = 0; at < kKeys / 2; ++at)
+      next[at % 4 / 2] = fmaxf(next[at % 4 / 2], scores[0][at]);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       for (int mask = 1; mask < 4; mask *= 2) {
-        next[half] = greater(next[half], exchange(next[half], mask));
+        next[half] = fmaxf(next[half], exchange(next[half], mask));
       }
-      decays[half] = decay(highest[half], next[half]);
+      decays[half] = decay(highest[half], next[half], unit());
       highest[half] = next[half];
       totals[half] *= decays[half];
     }
 #pragma unroll
     for (int at = 0; at < kKeys / 2; ++at) {
-      scores[0][at] = decay(scores[0][at], highest[at % 4 / 2]);
+      scores[0][at] = decay(scores[0][at], highest[at % 4 / 2], unit());
       totals[at % 4 / 2] += scores[0][at];
     }
+  }
+
+  void decay_sums() {
 #pragma unroll
     for (int at = 0; at < kWidth / 2; ++at) sums[0][at] *= decays[at % 4 / 2];
   }
@@ -73,6 +102,7 @@ struct RunningSoftmax {
   /// The values' lines are in the order of `Weights::column_at`.
   template <class Values>
   void add(const Values& values) {
+    decay_sums();
     multiply_tiles<Problem::kPlainly>(sums, Weights{scores[0]}, 0, values, 0);
   }
 
@@ -88,7 +118,8 @@ struct RunningSoftmax {
 template <class Problem, class Tile, class Index, class RowOf>
 inline void fill_rows(Tile& tile, const typename Problem::Element* matrix, Index stride, Index end,
                       RowOf row_of) {
-  tile.template fill<Problem::kThreads>(Problem::kWidth, [&](int /*number*/, int line) {
+  constexpr bool kIsWhole = Problem::kWidth % Tile::kChunk == 0;
+  tile.template fill<Problem::kThreads, kIsWhole>(Problem::kWidth, [&](int /*number*/, int line) {
     return Line<typename Problem::Element>{matrix + row_of(line) * stride, row_of(line) < end};
   });
 }

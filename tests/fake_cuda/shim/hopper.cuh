@@ -64,11 +64,17 @@ inline void await_products() {
   simulator::await_products(kPending);
 }
 
-template <class Sum>
-inline void pin(Sum& /*sum*/) {}
+template <class T, int kCount>
+inline void pin_all(T (&/*values*/)[kCount]) {}
 
 template <class A, class B, class Sum, int kCount>
 inline void wgmma(Operands<A, B> types, Sum (&sums)[kCount], unsigned long long a,
                   unsigned long long b, int keep) {
   simulator::wgmma(type_of(types), sums, kCount, a, b, keep != 0);
+}
+
+template <class T, int kCount>
+inline void wgmma_held(Operands<T, T> types, float (&sums)[kCount], const unsigned (&a)[4],
+                       unsigned long long b) {
+  simulator::wgmma_held(type_of(types), sums, kCount, a, b);
 }

@@ -54,6 +54,7 @@ void mma(Operand type, void* sums, const unsigned* a, const unsigned* b);
 void begin_products();
 void wgmma(Operand type, void* sums, int count, unsigned long long a, unsigned long long b,
            bool keep);
+void wgmma_held(Operand type, void* sums, int count, const unsigned* a, unsigned long long b);
 void commit_products();
 void await_products(int pending);
 
