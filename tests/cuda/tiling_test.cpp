@@ -58,14 +58,17 @@ TEST(Tilings, OfANarrowConvolutionFetchEachPixelOnceForARowOfTaps) {
   EXPECT_EQ(best.at(0).strip.taps, 3);
 }
 
-TEST(Tilings, LeaveRoomForTwoPortableBlocksOnEveryCard) {
+TEST(Tilings, KeepEightPortableWarpsOnAMultiprocessorOfEveryCard) {
   const cuda::GemmSizes sizes{.batches = 1, .rows = 8192, .columns = 8192, .steps = 64};
   for (const auto& [architecture, bytes] :
-       {std::pair{75, 32 << 10}, {80, 81 << 10}, {86, 49 << 10}}) {
+       {std::pair{75, 64 << 10}, {80, 162 << 10}, {86, 98 << 10}}) {
     const auto best = cuda::best_tilings(cuda::GemmKernel::Portable, sizes,
-                                         cuda::capabilities_of(architecture, 40), 1, 1);
-    EXPECT_EQ(best.at(0).rows * best.at(0).columns, 128 * 128);
-    EXPECT_LE(best.at(0).shared_bytes(), bytes);
+                                         cuda::capabilities_of(architecture, 40), 1, 6);
+    EXPECT_GE(best.at(0).rows * best.at(0).columns, 128 * 128);
+    for (const cuda::Tiling& tiling : best) {
+      EXPECT_EQ(tiling.blocks * tiling.threads(), 8 * 32);
+      EXPECT_LE(tiling.blocks * tiling.shared_bytes(), bytes);
+    }
   }
 }
 

@@ -28,6 +28,8 @@ struct Capabilities {
   /// How many sums a multiprocessor's `mma.sync` takes through 128 bytes of depth in a cycle.
   double mma_rate = 16;
 
+  bool operator==(const Capabilities&) const = default;
+
   /// The most shared memory that each of so many blocks on one multiprocessor may have.
   size_t shared_bytes_each(size_t blocks) const {
     return (shared_bytes + reserved_bytes) / blocks - reserved_bytes;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
+#include <tuple>
 
 #include "cuda/emit/code.hpp"
 
@@ -38,11 +40,10 @@ constexpr double kMostCharge = 4;
 constexpr int kClusteredElevenths = 10;  ///< Of the multiprocessors, that large clusters can use.
 
 // The model of the portable kernel, in cycles, fitted on an H100 as well.
-constexpr double kPlainRate = 3;           ///< As Capabilities::mma_rate, with no tensor cores.
-constexpr double kPortableLineCycles = 3;  ///< To copy 128 bytes of an operand.
-constexpr double kPortableLeastWaves =
-    1.6;                                  ///< A block alone on a multiprocessor hides no latency.
-constexpr double kPortableIdleSteps = 2;  ///< Filling the pipeline, and the epilogue.
+constexpr double kPlainRate = 3;             ///< As Capabilities::mma_rate, with no tensor cores.
+constexpr double kPortableLineCycles = 3;    ///< To copy 128 bytes of an operand.
+constexpr double kPortableLeastWaves = 1.6;  ///< Four warps alone hide no latency.
+constexpr double kPortableIdleSteps = 2;     ///< Filling the pipeline, and the epilogue.
 constexpr double kPortableSplitKCycles = 4000;  ///< The kernel that adds up the parts.
 
 struct Shape {
@@ -55,8 +56,9 @@ constexpr Shape kTmaShapes[] = {
     {64, 32, 2},   {64, 64, 2},   {64, 64, 1},  {64, 96, 2},  {64, 128, 2},  {64, 128, 1},
     {128, 32, 2},  {128, 64, 2},  {128, 64, 1}, {128, 96, 2}, {128, 128, 2}, {128, 128, 1},
     {128, 192, 1}, {128, 256, 1}, {256, 32, 2}, {256, 64, 1}, {256, 96, 1},  {256, 128, 1}};
-constexpr Shape kPortableShapes[] = {{32, 64, 2},  {64, 32, 2},  {64, 64, 2},
-                                     {128, 32, 2}, {128, 64, 2}, {128, 128, 2}};
+constexpr Shape kPortableShapes[] = {{32, 64, 2},  {64, 32, 2},   {64, 64, 2},   {128, 32, 2},
+                                     {128, 64, 2}, {128, 128, 2}, {256, 128, 1}, {128, 256, 1},
+                                     {256, 64, 2}, {256, 32, 2}};
 constexpr int kTmaSplits[] = {1, 2, 3, 4, 6, 8};
 constexpr int kPortableSplits[] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512};
 
@@ -131,7 +133,8 @@ double portable_cost(const Tiling& tiling, const GemmSizes& sizes, const Capabil
   const auto waves =
       static_cast<double>(ceil_div(sizes.tiles(tiling) * tiling.splits, device.multiprocessors));
   const auto steps = static_cast<double>(ceil_div(sizes.steps, tiling.splits));
-  return std::max(waves, kPortableLeastWaves) * (steps + kPortableIdleSteps) * step +
+  const double least_waves = tiling.blocks == 1 ? 1 : kPortableLeastWaves;
+  return std::max(waves, least_waves) * (steps + kPortableIdleSteps) * step +
          (tiling.splits > 1 ? kPortableSplitKCycles : 0);
 }
 
@@ -172,6 +175,7 @@ std::vector<Tiling> every_tiling(GemmKernel kernel) {
   const bool tma = kernel >= GemmKernel::Tma;
   std::vector<Tiling> tilings;
   for (const Shape& shape : tma ? std::span<const Shape>(kTmaShapes) : kPortableShapes) {
+    if (kernel == GemmKernel::Plain && std::max(shape.rows, shape.columns) > 128) continue;
     // `mma.sync` needs registers for its operands too.
     if (kernel == GemmKernel::Tma && shape.rows * shape.columns * shape.blocks > 128 * 192)
       continue;
@@ -183,40 +187,7 @@ std::vector<Tiling> every_tiling(GemmKernel kernel) {
   return tilings;
 }
 
-}  // namespace
-
-int Tiling::raised_registers() const {
-  return rows * columns <= 128 * 192 ? 0 : unpacks ? 224 : 232;
-}
-
-int Tiling::warps_across() const {
-  if (kernel == GemmKernel::Wgmma) return 1;
-  return columns % 64 == 0 && rows < (has_tma() ? 4 : 2) * columns ? 2 : 1;
-}
-
-int Tiling::threads() const {
-  if (!has_tma()) return 128;
-  return 32 * multiplying_warps(*this) + (raised_registers() != 0 || unpacks ? 128 : 32);
-}
-
-size_t Tiling::shared_bytes() const {
-  if (!has_tma()) return stages * stage_bytes(*this);
-  const int64_t inbox = splits > 1 ? ceil_div(patches(*this), splits) * splits : 0;
-  return stages * stage_bytes(*this) + (multiplying_warps(*this) + inbox) * kPatchBytes +
-         kBarrierBytes;
-}
-
-int64_t GemmSizes::tiles(const Tiling& tiling) const {
-  return batches * ceil_div(rows + lines * tiling.strip.halo, tiling.rows) *
-         ceil_div(columns, tiling.columns);
-}
-
-double cycles_of(const Tiling& tiling, const GemmSizes& sizes, const Capabilities& device) {
-  if (!can_split(tiling, sizes, device, 4)) return INFINITY;
-  return (tiling.has_tma() ? tma_cost : portable_cost)(tiling, sizes, device);
-}
-
-std::vector<Tiling> best_tilings(GemmKernel kernel, const GemmSizes& sizes,
+std::vector<Tiling> rank_tilings(GemmKernel kernel, const GemmSizes& sizes,
                                  const Capabilities& device, double width, size_t count) {
   static const std::array kTilings = {
       every_tiling(GemmKernel::Plain), every_tiling(GemmKernel::Portable),
@@ -248,6 +219,53 @@ std::vector<Tiling> best_tilings(GemmKernel kernel, const GemmSizes& sizes,
     best.push_back(next->second);
   }
   return best;
+}
+
+}  // namespace
+
+int Tiling::raised_registers() const {
+  return rows * columns <= 128 * 192 ? 0 : unpacks ? 224 : 232;
+}
+
+int Tiling::warps_across() const {
+  if (kernel == GemmKernel::Wgmma) return 1;
+  if (!has_tma() && blocks == 1) return columns / 64;
+  return columns % 64 == 0 && rows < (has_tma() ? 4 : 2) * columns ? 2 : 1;
+}
+
+int Tiling::threads() const {
+  if (!has_tma()) return 256 / blocks;  // Eight warps on each multiprocessor.
+  return 32 * multiplying_warps(*this) + (raised_registers() != 0 || unpacks ? 128 : 32);
+}
+
+size_t Tiling::shared_bytes() const {
+  if (!has_tma()) return stages * stage_bytes(*this);
+  const int64_t inbox = splits > 1 ? ceil_div(patches(*this), splits) * splits : 0;
+  return stages * stage_bytes(*this) + (multiplying_warps(*this) + inbox) * kPatchBytes +
+         kBarrierBytes;
+}
+
+int64_t GemmSizes::tiles(const Tiling& tiling) const {
+  return batches * ceil_div(rows + lines * tiling.strip.halo, tiling.rows) *
+         ceil_div(columns, tiling.columns);
+}
+
+double cycles_of(const Tiling& tiling, const GemmSizes& sizes, const Capabilities& device) {
+  if (!can_split(tiling, sizes, device, 4)) return INFINITY;
+  return (tiling.has_tma() ? tma_cost : portable_cost)(tiling, sizes, device);
+}
+
+std::vector<Tiling> best_tilings(GemmKernel kernel, const GemmSizes& sizes,
+                                 const Capabilities& device, double width, size_t count) {
+  // At each new size, every layer of a network asks the same few questions.
+  constexpr size_t kRemembered = 8;
+  const std::tuple question{kernel, sizes, device, width, count};
+  thread_local std::deque<std::pair<decltype(question), std::vector<Tiling>>> answers;
+  for (const auto& [asked, answer] : answers) {
+    if (asked == question) return answer;
+  }
+  if (answers.size() == kRemembered) answers.pop_front();
+  return answers.emplace_back(question, rank_tilings(kernel, sizes, device, width, count)).second;
 }
 
 }  // namespace hotloop::cuda

@@ -60,6 +60,7 @@ struct GemmSizes {
   int64_t lines = 0;         ///< Of the images, if it may.
   bool has_doubles = false;  ///< Whose sums take twice the registers.
   bool unpacks = false;      ///< The weights are packed, and a whole warpgroup feeds the stages.
+  bool operator==(const GemmSizes&) const = default;
 
   int64_t tiles(const Tiling& tiling) const;
 };

@@ -1,5 +1,5 @@
 // The end of every matrix product. A warp's sums pass through shared memory a patch at a time, so
-// that the generated epilogue sees whole 128-byte runs of a row, and appears in the code only once.
+// that the generated epilogue sees whole 128-byte runs of a row.
 #pragma once
 
 #include "prelude.cuh"
@@ -38,7 +38,11 @@ class PatchWriter {
   using At = Corner<Index>;
 
   /// `staging` is this warp's own kPatchSums of shared memory.
-  PatchWriter(const Problem& problem, Sum* staging) : problem_(problem), staging_(staging) {}
+  PatchWriter(const Problem& problem, Sum* staging)
+      : problem_(problem),
+        staging_(reinterpret_cast<char*>(shared_memory())),
+        origin_(kept(static_cast<int>(reinterpret_cast<char*>(staging) - staging_))),
+        own_place_(kept(place_of(own_lane() / 4) ^ own_lane() % 4 * 2 * sizeof(Sum))) {}
 
   /// Starts reading what the epilogue needs for a patch, other than the sums.
   void load(At at) {
@@ -61,8 +65,7 @@ class PatchWriter {
 
   /// Takes one of the patch's four m16n8 fragments.
   void stage(int fragment, Sum a, Sum b, Sum c, Sum d) {
-    const int row = own_lane() / 4;
-    Sum* to = staged(row, fragment * 8 + own_lane() % 4 * 2);
+    Sum* to = staged(own_place_, fragment * 8);
     store_pack<2>(to, {{a, b}});
     store_pack<2>(to + 8 * kPatchColumns, {{c, d}});
   }
@@ -70,54 +73,51 @@ class PatchWriter {
   /// Runs the epilogue on the patch that is loaded and staged, and meanwhile loads `next`.
   template <bool kHasNext = false>
   void finish(At at, At next = {}) {
+    typename Problem::Inputs following[kPasses];
+#pragma unroll
+    for (int pass = 0; pass < kPasses && kHasNext; ++pass) {
+      problem_.load_for_columns(next.batch, own_row(next, pass), own_pack(next), following[pass]);
+    }
     sync_warp();
     const Index pack = own_pack(at);
     Pack<Sum, kLanes> sums[kPasses];
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      sums[pass] = load_pack<kLanes>(staged(static_cast<int>(own_row(at, pass) - at.row),
+      sums[pass] = load_pack<kLanes>(staged(place_of(static_cast<int>(own_row(at, pass) - at.row)),
                                             static_cast<int>(pack * kLanes - at.column)));
     }
     sync_warp();
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       problem_.finish(at.batch, own_row(at, pass), pack, inputs_[pass], sums[pass]);
-      if constexpr (kHasNext)
-        problem_.load_for_row(next.batch, own_row(next, pass), own_pack(next), inputs_[pass]);
-    }
-#pragma unroll
-    for (int pass = 0; pass < kPasses && kHasNext; ++pass) {
-      problem_.load_for_columns(next.batch, own_row(next, pass), own_pack(next), inputs_[pass]);
+      if constexpr (kHasNext) {
+        problem_.load_for_row(next.batch, own_row(next, pass), own_pack(next), following[pass]);
+        inputs_[pass] = following[pass];
+      }
     }
   }
 
   bool is_inside(At at) const { return at.row < problem_.rows() && at.column < problem_.columns(); }
 
   /// Finishes all of a warp's sums, whose first patch is loaded. Slabs lie `slab_rows` apart.
-  template <int kSlabs, int kSums>
+  /// Unless `kUnrolled`, the epilogue appears in the code only once, and so compiles sooner.
+  template <bool kUnrolled = false, int kSlabs, int kSums>
   void finish_all(At at, int slab_rows, const Sum (&sums)[kSlabs][kSums]) {
     constexpr int kAcross = (kSums + 15) / 16;
     const auto corner = [&](int patch) {
-      return At{at.batch, at.row + patch / kAcross * slab_rows,
-                at.column + patch % kAcross * kPatchColumns};
+      const unsigned slab = kSlabs == 1 ? 0 : unsigned(patch) / kAcross;
+      return At{at.batch, at.row + static_cast<int>(slab) * slab_rows,
+                at.column + static_cast<int>(patch - slab * kAcross) * kPatchColumns};
     };
-#pragma unroll 1
+    constexpr int kAtOnce = kUnrolled ? kSlabs * kAcross : 1;
+#pragma unroll kAtOnce
     for (int patch = 0; patch < kSlabs * kAcross; ++patch) {
       const At next = corner(lesser(patch + 1, kSlabs * kAcross - 1));
       if (!is_inside(corner(patch))) {
         if (kSlabs > 1) load(next);
         continue;
       }
-      // Registers can be named only by constants, hence the search.
-#pragma unroll
-      for (int known = 0; known < kSlabs * kAcross; ++known) {
-        if (known != patch) continue;
-#pragma unroll
-        for (int fragment = 0; fragment < lesser(4, kSums / 4 - known % kAcross * 4); ++fragment) {
-          const Sum* from = &sums[known / kAcross][known % kAcross * 16 + fragment * 4];
-          stage(fragment, from[0], from[1], from[2], from[3]);
-        }
-      }
+      stage_among<0, kSlabs * kAcross>(patch, sums);
       finish<(kSlabs * kAcross > 1)>(corner(patch), next);
     }
   }
@@ -127,20 +127,54 @@ class PatchWriter {
   static constexpr int kPacks = kPatchColumns / kLanes;
   static constexpr int kPasses = kPatchRows / kLanes;
 
+  /// Registers can be named only by constants, hence the search.
+  template <int kFirst, int kCount, int kSlabs, int kSums>
+  void stage_among(int patch, const Sum (&sums)[kSlabs][kSums]) {
+    constexpr int kAcross = (kSums + 15) / 16;
+    constexpr int kStart = kFirst % kAcross * 16;
+    if constexpr (kCount == 1) {
+#pragma unroll
+      for (int at = kStart; at < lesser(kStart + 16, kSums); at += 4) {
+        const Sum* from = &sums[kFirst / kAcross][at];
+        stage((at - kStart) / 4, from[0], from[1], from[2], from[3]);
+      }
+    } else if (patch < kFirst + kCount / 2) {
+      stage_among<kFirst, kCount / 2>(patch, sums);
+    } else {
+      stage_among<kFirst + kCount / 2, kCount - kCount / 2>(patch, sums);
+    }
+  }
+
+  /// A shift, since a signed division costs three instructions.
+  static Index packs_in(Index columns) {
+    static_assert(kLanes == 1 << kLanes / 2);
+    return columns >> kLanes / 2;
+  }
+
   Index own_row(At at, int pass) const {
     return lesser<Index>(at.row + pass * kLanes + own_lane() / kPacks, problem_.rows() - 1);
   }
 
   Index own_pack(At at) const {
-    return lesser<Index>(at.column / kLanes + own_lane() % kPacks, problem_.columns() / kLanes - 1);
+    return lesser<Index>(packs_in(at.column) + own_lane() % kPacks,
+                         packs_in(problem_.columns()) - 1);
   }
 
-  /// Swizzled, so that neither the writes nor the reads meet in a bank.
-  Sum* staged(int row, int column) const {
-    return staging_ + row * kPatchColumns + (column ^ (row & 3) * 8);
+  /// A number that the compiler must hold, and cannot work out again for each patch.
+  static int kept(int number) { return static_cast<int>(shuffle(number, own_lane())); }
+
+  /// The byte of a row's first sum. It is swizzled, so that no writes or reads meet in a bank.
+  int place_of(int row) const {
+    return origin_ + (row * kPatchColumns + (row & 3) * 8) * static_cast<int>(sizeof(Sum));
+  }
+
+  Sum* staged(int place, int column) const {
+    return reinterpret_cast<Sum*>(staging_ + (place ^ column * static_cast<int>(sizeof(Sum))));
   }
 
   const Problem& problem_;
-  Sum* staging_;
+  char* staging_;
+  int origin_;
+  int own_place_;
   typename Problem::Inputs inputs_[kPasses];
 };

@@ -63,16 +63,38 @@ inline void run_portable_gemm(const Problem& problem) {
   };
   await_inputs();
 #ifdef HAS_ASYNC_COPY
-#pragma unroll 1
-  for (Index step = 1 - kStages, filled = 0; step < count; ++step) {
-    if (step >= 0) {
-      await_copies<kStages - 2>();
-      sync_block();
-    }
-    if (step + kStages - 1 < count) copy_step(stages[filled].a, stages[filled].b);
+  const auto refill = [&](int stage, Index step) {
+    if (step < count) copy_step(stages[stage].a, stages[stage].b);
     commit_copies();
-    filled = filled + 1 < kStages ? filled + 1 : 0;
-    if (step >= 0) multiply(stages[filled]);
+  };
+#pragma unroll 1
+  for (int stage = 0; stage < kStages; ++stage) refill(stage, stage);
+  await_copies<kStages - 1>();
+  sync_block();
+
+  // Each slice of the depth is read while the one before is multiplied, across stages too.
+  constexpr int kSlice = 2 * A::kChunk;
+  Fragments<kWarpRows / 16, kWarpColumns / 2> next;
+  const auto read_slice = [&](int stage, int depth) {
+    if constexpr (!Problem::kPlainly) {
+      const auto before = next;
+      next.load(stages[stage].a, row, stages[stage].b, column, depth);
+      before.add_to(Operands<T, Weight>{}, sums);
+    }
+  };
+  if constexpr (!Problem::kPlainly) next.load(stages[0].a, row, stages[0].b, column, 0);
+  int stage = 0;
+#pragma unroll 1
+  for (Index step = 0; step < count; ++step) {
+    if constexpr (Problem::kPlainly) multiply(stages[stage]);
+#pragma unroll
+    for (int depth = kSlice; depth < Cursor::kStep; depth += kSlice) read_slice(stage, depth);
+    const int spent = stage;
+    stage = stage + 1 < kStages ? stage + 1 : 0;
+    await_copies<kStages - 2>();
+    sync_block();
+    read_slice(stage, 0);
+    refill(spent, step + kStages);
   }
 #else
   typename A::template InFlight<kThreads> next_a;

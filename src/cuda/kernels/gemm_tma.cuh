@@ -270,10 +270,7 @@ class TmaGemm {
     await_products<0>();
     if (threadIdx.x % 32 == 0) arrive(&shared_.empty[previous]);
 #pragma unroll
-    for (auto& slab : sums) {
-#pragma unroll
-      for (Sum& sum : slab) pin(sum);
-    }
+    for (auto& slab : sums) pin_all(slab);
   }
 
   /// The patch in this block's inbox slot.
@@ -339,7 +336,8 @@ class TmaGemm {
         writer.prefetch({own.batch, own.row + slab * kSlabRows, own.column}, kOwnAcross);
       }
       accumulate(sums, ring, warp);
-      writer.finish_all(own, kSlabRows, sums);
+      // `wgmma` is so soon done with narrow operands that the cost of a loop shows.
+      writer.template finish_all<(Problem::kByWarpgroups && sizeof(T) < 4)>(own, kSlabRows, sums);
     }
   }
 

@@ -68,6 +68,34 @@ inline void multiply_on_tensor_cores(Sum (&sums)[kSlabs][kSums], const A& a, int
   }
 }
 
+/// A warp's operands for 32 bytes of depth, which can be read while others are multiplied.
+template <int kSlabs, int kSums>
+struct Fragments {
+  unsigned left[kSlabs][4];
+  unsigned right[kSums / 8][4];
+
+  template <class A, class B>
+  void load(const A& a, int row, const B& b, int column, int depth) {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab)
+      a.template load<false>(left[slab], row + slab * 16, depth);
+#pragma unroll
+    for (int pair = 0; pair < kSums / 8; ++pair)
+      b.template load<true>(right[pair], column + pair * 16, depth);
+  }
+
+  template <class Types, class Sum>
+  void add_to(Types types, Sum (&sums)[kSlabs][kSums]) const {
+#pragma unroll
+    for (int at = 0; at < kSums; at += 4) {
+      const unsigned words[2] = {right[at / 8][at % 8 / 2], right[at / 8][at % 8 / 2 + 1]};
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab)
+        mma(types, reinterpret_cast<Sum(&)[4]>(sums[slab][at]), left[slab], words);
+    }
+  }
+};
+
 template <class Sum, int kSlabs, int kSums, class A, class B>
 inline void multiply_plainly(Sum (&sums)[kSlabs][kSums], const A& a, int row, const B& b,
                              int column) {
