@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -149,6 +152,26 @@ SharedLibrary::SharedLibrary(const std::string& file_name, const char* remedy)
   const link_map* loaded = nullptr;
   path_ = dlinfo(handle_, RTLD_DI_LINKMAP, &loaded) == 0 ? loaded->l_name : file_name;
   open_companions(path_);
+}
+
+std::optional<SharedLibrary> SharedLibrary::duplicate() const {
+  // Writing past that limit would end the process.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY)
+    return {};
+  // The loader loads each file once, so it must be another file. It also knows the file by its
+  // path, which no other may take meanwhile, so the descriptor stays open.
+  const int file = memfd_create(fs::path(path_).filename().c_str(), MFD_CLOEXEC);
+  if (file < 0) return {};
+  const std::string name = fmt::format("/proc/self/fd/{}", file);
+  std::error_code error;
+  fs::copy_file(path_, name, fs::copy_options::overwrite_existing, error);
+  SharedLibrary copy = *this;
+  copy.handle_ = error ? nullptr : open(name);
+  copy.unloader_ = {copy.handle_, [file](void* handle) {
+                      if (handle != nullptr) dlclose(handle);
+                      close(file);
+                    }};
+  return copy.handle_ != nullptr ? std::optional(copy) : std::nullopt;
 }
 
 void* SharedLibrary::find(const char* function) const {

@@ -1,16 +1,22 @@
 // Finds NVIDIA's shared libraries at run time, and calls the functions in them.
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <string>
 
 namespace hotloop::cuda {
 
-/// A library that stays loaded for the life of the process.
 class SharedLibrary {
  public:
   /// Looks in NVIDIA's Python wheels, on the system and in CUDA_HOME; docs/building.md has the
-  /// order. If it is in none of them, throws a DeviceError that ends with `remedy`.
+  /// order. If it is in none of them, throws a DeviceError that ends with `remedy`. The library
+  /// stays loaded for the life of the process.
   SharedLibrary(const std::string& file_name, const char* remedy);
+
+  /// Loads the same code again, with variables of its own, for as long as the result exists. It
+  /// takes as much memory as the file. Nothing if the system does not allow it.
+  std::optional<SharedLibrary> duplicate() const;
 
   /// Throws a DeviceError if there is no such function.
   void* find(const char* function) const;
@@ -20,6 +26,7 @@ class SharedLibrary {
  private:
   void* handle_ = nullptr;
   std::string path_;
+  std::shared_ptr<void> unloader_;  ///< Of a duplicate.
 };
 
 /// Throws the DeviceError that a library's status stands for. Each library specialises it.

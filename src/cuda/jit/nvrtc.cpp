@@ -1,48 +1,20 @@
 #include "cuda/jit/nvrtc.hpp"
 
-#include <nvrtc.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <map>
 #include <mutex>
 
 #include "base/fail.hpp"
-#include "cuda/driver/driver.hpp"
+#include "cpu/threads.hpp"
 #include "cuda/jit/disk_cache.hpp"
 #include "cuda/jit/embedded.hpp"
+#include "cuda/jit/nvrtc_pool.hpp"
 #include "cuda/jit/stalls.hpp"
 
 namespace hotloop::cuda {
 
-template <>
-[[noreturn]] void throw_status(nvrtcResult status, const char* function);
-
 namespace {
-
-struct Nvrtc {
-  SharedLibrary library = open_toolkit_library("libnvrtc", "nvidia-cuda-nvrtc");
-  HOTLOOP_IMPORT(nvrtcVersion);
-  HOTLOOP_IMPORT(nvrtcGetNumSupportedArchs);
-  HOTLOOP_IMPORT(nvrtcGetSupportedArchs);
-  HOTLOOP_IMPORT(nvrtcGetErrorString);
-  HOTLOOP_IMPORT(nvrtcCreateProgram);
-  HOTLOOP_IMPORT(nvrtcDestroyProgram);
-  HOTLOOP_IMPORT(nvrtcCompileProgram);
-  HOTLOOP_IMPORT(nvrtcGetProgramLogSize);
-  HOTLOOP_IMPORT(nvrtcGetProgramLog);
-  HOTLOOP_IMPORT(nvrtcGetCUBINSize);
-  HOTLOOP_IMPORT(nvrtcGetCUBIN);
-};
-
-const Nvrtc& nvrtc() {
-  static const Nvrtc loaded;
-  return loaded;
-}
-
-struct ProgramDeleter {
-  void operator()(nvrtcProgram program) const { nvrtc().nvrtcDestroyProgram.attempt(&program); }
-};
 
 struct Header {
   const char* text;
@@ -100,20 +72,7 @@ std::pair<int, int> nvrtc_version() {
   return version;
 }
 
-std::string log_of(nvrtcProgram program) {
-  size_t bytes = 0;
-  nvrtc().nvrtcGetProgramLogSize(program, &bytes);
-  std::string log(bytes, '\0');
-  nvrtc().nvrtcGetProgramLog(program, log.data());
-  return log.substr(0, log.find('\0'));
-}
-
 }  // namespace
-
-template <>
-void throw_status(nvrtcResult status, const char* function) {
-  fail<DeviceError>("{} failed with {}", function, nvrtc().nvrtcGetErrorString.attempt(status));
-}
 
 LibraryInfo nvrtc_info() {
   const auto [major, minor] = nvrtc_version();
@@ -165,29 +124,10 @@ Digest Compiler::key_of(const Source& source) const {
 }
 
 std::string Compiler::compile(const Source& source) const {
-  const auto headers = headers_of(source.text);
-  std::vector<const char*> names;
-  std::vector<const char*> texts;
-  for (const auto& [name, header] : headers) {
-    names.push_back(name.c_str());
-    texts.push_back(header->text);
-  }
-  nvrtcProgram program = nullptr;
-  nvrtc().nvrtcCreateProgram(&program, source.text.c_str(), (source.name + ".cu").c_str(),
-                             static_cast<int>(names.size()), texts.data(), names.data());
-  const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, ProgramDeleter> owner(program);
-
-  std::vector<const char*> options;
-  for (const std::string& option : options_) options.push_back(option.c_str());
-  if (const nvrtcResult status = nvrtc().nvrtcCompileProgram.attempt(
-          program, static_cast<int>(options.size()), options.data())) {
-    fail<DeviceError>("kernel {} did not compile ({}); set HOTLOOP_DUMP to keep its source\n{}",
-                      source.name, nvrtc().nvrtcGetErrorString.attempt(status), log_of(program));
-  }
-  size_t bytes = 0;
-  nvrtc().nvrtcGetCUBINSize(program, &bytes);
-  std::string cubin(bytes, '\0');
-  nvrtc().nvrtcGetCUBIN(program, cubin.data());
+  NvrtcJob job{source.name, source.text, options_};
+  for (const auto& [name, header] : headers_of(source.text)) job.headers[name] = header->text;
+  static auto& pool = *new NvrtcPool(cpu::usable_cores());
+  std::string cubin = pool.take()->compile(job);
   if (mends_stalls_) edit_code(cubin, lengthen_stalls);
   return cubin;
 }
