@@ -105,6 +105,7 @@ class CellBuilder {
           program_.buffers[product->b.buffer].kind != Buffer::Kind::Constant) {
         return false;
       }
+      cell_.exact |= product->exact;
     } else if (!std::holds_alternative<Kernel>(step.work)) {
       return false;
     }

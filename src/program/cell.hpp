@@ -31,7 +31,8 @@ struct Cell {
 
   std::vector<Gate> gates;
   std::vector<State> states;
-  size_t fed = 0;  ///< The state that is multiplied.
+  size_t fed = 0;      ///< The state that is multiplied.
+  bool exact = false;  ///< As in MatMulStep, of any of its products.
 
   const ir::Dim& rows() const { return kernel.outer[0]; }
   int64_t units() const { return kernel.outer[1].constant(); }

@@ -56,6 +56,10 @@ TEST_P(Loops, AnLstmThatIsTooWideForACluster) {
   check([](Leaves& g) { return lstm(g, 300, false); }, {{7, 3}, {6, 1}, {5, 30}, {2, 70}});
 }
 
+TEST_P(Loops, AWideLstmWithRowsForTheTensorCores) {
+  check([](Leaves& g) { return lstm(g, 512, true); }, {{6, 32}, {2, 17}});
+}
+
 TEST_P(Loops, AnOpenOneWhoseStatesSwapAndAreReadAtOtherPositions) {
   check(
       [](Leaves& g) {

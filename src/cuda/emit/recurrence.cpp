@@ -1,9 +1,10 @@
-// Recurrences, on the kernel of recurrence.cuh.
+// Recurrences, on the kernels of recurrence.cuh and recurrence_mma.cuh.
 #include <algorithm>
 
 #include "base/fail.hpp"
 #include "cuda/emit/cell_writer.hpp"
 #include "cuda/emit/emitters.hpp"
+#include "cuda/emit/problem.hpp"
 #include "ir/shape.hpp"
 
 namespace hotloop::cuda {
@@ -15,6 +16,9 @@ constexpr int kCooperativeThreads = 256;
 
 /// Of one copy of the weights. With 16, a step took longer than a launch on the tensor cores does.
 constexpr int kMostCooperativeRows = 4;
+
+/// A block on the tensor cores has this many rows, and as many units.
+constexpr int kMmaSide = 16;
 
 /// What a thread needs beside its weights and sums.
 constexpr int kOtherRegisters = 32;
@@ -28,11 +32,13 @@ struct Form {
   int parts = kClusterParts;
   bool is_cooperative = false;
   auto operator<=>(const Form&) const = default;
+
+  bool has_mma() const { return rows == kMmaSide; }
 };
 
 /// Clears the board on which the blocks of a cooperative launch post their states.
 Kernel clearing_board(const Cell& cell) {
-  const ir::Dim words = 2 * (cell.rows() + kMostCooperativeRows) * ceil_div(cell.units(), 32) * 32;
+  const ir::Dim words = 2 * (cell.rows() + kMmaSide) * ceil_div(cell.units(), 32) * 32;
   Kernel kernel{.outer = {words}};
   kernel.instructions = {{.kind = Instruction::Kind::Literal, .dtype = DType::UInt32}};
   kernel.stores = {{kWorkspace, ir::Dim::axis(0, words), 0}};
@@ -85,12 +91,17 @@ class Recurrence final : public StepKernels {
 
   /// Of each gate, that a thread holds.
   int weights(Form form) const {
+    if (form.has_mma()) return static_cast<int>(ceil_div(cell_.units(), 128)) * 8;
     return static_cast<int>(ceil_div(cell_.units(), int64_t{4} * form.parts)) * 4;
   }
 
-  int registers(Form form) const { return gates() * (weights(form) + form.rows) + kOtherRegisters; }
+  int registers(Form form) const {
+    if (form.has_mma()) return gates() * (weights(form) + 8) + weights(form) + kOtherRegisters;
+    return gates() * (weights(form) + form.rows) + kOtherRegisters;
+  }
 
   size_t shared_bytes(Form form) const {
+    if (form.has_mma()) return sizeof(float) * threads(form) / 32 * gates() * threads(form);
     return 2 * sizeof(float) * form.rows * (cell_.units() + int64_t{8} * form.parts) + 16;
   }
 
@@ -101,8 +112,7 @@ class Recurrence final : public StepKernels {
   }
 
   /// The one whose threads multiply least. Each block needs a multiprocessor, and copies of the
-  /// weights may take only half of those, so that two directions run side by side. With more rows
-  /// than that allows, the tensor cores win back what a launch for each iteration costs.
+  /// weights may take only half of those, so that two directions run side by side.
   std::optional<Form> cooperative_form(int64_t rows) const {
     std::optional<Form> best;
     const auto cost = [&](Form form) {
@@ -124,10 +134,22 @@ class Recurrence final : public StepKernels {
     return best;
   }
 
+  /// For more rows than that allows. Products of few rows keep to float32, as everywhere.
+  std::optional<Form> mma_form(int64_t rows) const {
+    const Form form{.blocks = static_cast<int>(ceil_div(cell_.units(), kMmaSide)),
+                    .rows = kMmaSide,
+                    .is_cooperative = true};
+    const bool may_round =
+        rows > kMmaSide && !cell_.exact && !multiplies_plainly(DType::Float32, context_);
+    const bool has_room = ceil_div(rows, kMmaSide) * form.blocks <= context_.device.multiprocessors;
+    return may_round && has_room && fits(form) ? std::optional(form) : std::nullopt;
+  }
+
   std::vector<Form> candidates(Symbols symbols) const {
     const int64_t rows = cell_.rows().evaluate({symbols});
     if (takes_all_sizes()) return cluster_forms(rows);
-    const std::optional<Form> form = cooperative_form(rows);
+    std::optional<Form> form = cooperative_form(rows);
+    if (!form) form = mma_form(rows);
     return form ? std::vector{*form} : std::vector<Form>();
   }
 
@@ -175,11 +197,13 @@ class Recurrence final : public StepKernels {
     write_cell(code, cell_);
     code.close(";\n");
     const std::string name = fmt::format("recurrence_{}x{}", form.blocks, form.rows);
-    const bool pairs = form.rows > 1 && threads(form) <= 256 && registers(form) <= 128;
+    const bool pairs =
+        form.rows > 1 && !form.has_mma() && threads(form) <= 256 && registers(form) <= 128;
     code.open(fmt::format("HOTLOOP_KERNEL({}, {}, {})", name, threads(form), pairs ? 2 : 1));
-    code.line("run_recurrence(Problem{arguments});");
+    const std::string kernel = form.has_mma() ? "recurrence_mma" : "recurrence";
+    code.line(fmt::format("run_{}(Problem{{arguments}});", kernel));
     code.close();
-    return code.finish(name, "recurrence.cuh");
+    return code.finish(name, kernel + ".cuh");
   }
 
   Cell cell_;

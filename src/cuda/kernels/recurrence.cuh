@@ -4,7 +4,7 @@
 // their units of the state: within a cluster, or else through L2, in a cooperative launch.
 #pragma once
 
-#include "prelude.cuh"
+#include "board.cuh"
 #ifdef HAS_CLUSTERS
 #include "hopper.cuh"
 #endif
@@ -86,33 +86,15 @@ struct SharedState {
     }
 #endif
     if constexpr (Problem::kIsCooperative) {
-      // A word's lowest bit says which turn of its half it is from, so it needs no flag or fence.
-      // The board starts as zeros.
-      const unsigned turn = 1 - iteration / 2 % 2;
+      const unsigned turn = turn_of(iteration);
       unsigned* board = problem.board() + (blockIdx.x / kBlocks * 2 + half) * kRows * kUnits;
       if (part % kCopies == 0)
-        post(board + row * kUnits + unit, (scalar::bitcast<unsigned>(value) & ~1U) | turn);
+        post_word(board + row * kUnits + unit, scalar::bitcast<unsigned>(value), turn);
       collect(board, turn, halves[half]);
     } else if (part % kCopies == 0) {
       halves[half][row][unit] = value;
     }
     sync_block();
-  }
-
-  /// Looks again and again at the `kLooks` packs that `place` gives, until all are of this turn.
-  template <int kLooks, class Place>
-  static void await_words(unsigned (*words)[4], const unsigned* board, unsigned turn, Place place) {
-    for (unsigned stale = 1; stale != 0;) {
-#pragma unroll
-      for (int look = 0; look < kLooks; ++look) peek(words[look], board + place(look));
-      stale = 0;
-#pragma unroll
-      for (int at = 0; at < 4 * kLooks; ++at) {
-        const unsigned word = words[at / 4][at % 4];
-        stale |= (word ^ turn) & 1;
-        if (word % 2 != turn) expect_change(board + place(at / 4) + at % 4, word);
-      }
-    }
   }
 
   static void collect(const unsigned* board, unsigned turn, float (&state)[kRows][kDepth]) {
@@ -122,15 +104,12 @@ struct SharedState {
       return lesser<unsigned>((look * kThreads + threadIdx.x) * 4, kRows * kUnits - 4);
     };
     unsigned words[kLooks][4];
-    // Waiting on a large board as a whole would crowd L2, and delay the very words it waits for.
-    if constexpr (kLooks > 2) await_words<1>(words, board, turn, place);
-    await_words<kLooks>(words, board, turn, place);
+    collect_words(words, board, turn, place);
 #pragma unroll
     for (int look = 0; look < kLooks; ++look) {
       Pack<float, 4> values;
 #pragma unroll
-      for (int at = 0; at < 4; ++at)
-        values.lane[at] = scalar::bitcast<float>(words[look][at] & ~1U);
+      for (int at = 0; at < 4; ++at) values.lane[at] = scalar::bitcast<float>(words[look][at]);
       store_pack(&state[place(look) / kUnits][place(look) % kUnits], values);
     }
   }
