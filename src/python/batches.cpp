@@ -46,13 +46,15 @@ std::optional<nb::list> run_as_one(Session& session, const nb::list& feeds) try 
   if (!all) return {};
 
   const nb::dict wholes = to_dict(without_gil([&] { return session.run(*all); }));
-  nb::list results;
-  for (size_t index = 0; index < count; ++index) {
-    const nb::dict parts;
-    for (const auto [name, whole] : wholes) {
-      parts[name] = part_of(whole, static_cast<int64_t>(index), static_cast<int64_t>(count));
-    }
-    results.append(parts);
+  std::vector<std::pair<nb::handle, nb::handle>> outputs;  // A dict is slow to walk many times.
+  for (const auto output : wholes) outputs.push_back(output);
+  const auto parts = static_cast<Py_ssize_t>(count);
+  const auto results = nb::steal<nb::list>(PyList_New(parts));
+  if (!results.is_valid()) throw nb::python_error();
+  for (Py_ssize_t index = 0; index < parts; ++index) {
+    nb::dict own;
+    for (const auto& [name, whole] : outputs) own[name] = part_of(whole, index, parts);
+    PyList_SetItem(results.ptr(), index, own.release().ptr());
   }
   return results;
 } catch (const DeviceError&) {
