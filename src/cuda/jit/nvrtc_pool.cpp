@@ -91,7 +91,7 @@ std::string Nvrtc::compile(const NvrtcJob& job) const {
 }
 
 const Nvrtc& nvrtc() {
-  static const auto& loaded = *new Nvrtc{open_toolkit_library("libnvrtc", "nvidia-cuda-nvrtc")};
+  static const auto& loaded = *new Nvrtc(open_toolkit_library("libnvrtc", "nvidia-cuda-nvrtc"));
   return loaded;
 }
 
@@ -118,7 +118,8 @@ std::shared_ptr<const Nvrtc> NvrtcPool::take() {
 
   if (chosen != seats_.begin()) {
     std::call_once(seat->filled, [&] {
-      if (auto library = nvrtc().library.duplicate()) seat->copy.reset(new Nvrtc{*library});
+      if (auto library = nvrtc().library.duplicate())
+        seat->copy = std::make_unique<Nvrtc>(*library);
     });
   }
   return {seat, seat->copy ? seat->copy.get() : &nvrtc()};

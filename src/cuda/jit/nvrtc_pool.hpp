@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cuda/driver/shared_library.hpp"
@@ -25,6 +26,8 @@ struct NvrtcJob {
 
 /// One loaded copy of the library.
 struct Nvrtc {
+  explicit Nvrtc(SharedLibrary loaded) : library(std::move(loaded)) {}
+
   /// Returns a cubin. Safe to call from several threads at once.
   std::string compile(const NvrtcJob& job) const;
 
@@ -40,7 +43,7 @@ struct Nvrtc {
   HOTLOOP_IMPORT(nvrtcGetProgramLog);
   HOTLOOP_IMPORT(nvrtcGetCUBINSize);
   HOTLOOP_IMPORT(nvrtcGetCUBIN);
-  mutable std::once_flag started = {};
+  mutable std::once_flag started;
 };
 
 /// The one that the process keeps. Throws a DeviceError that says how to get it, if there is none.
