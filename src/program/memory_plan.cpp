@@ -152,15 +152,21 @@ class Placement {
 };
 
 /// Puts each block in turn as low as it goes, and returns the end. A block's memory rests for as
-/// much of `rest` as keeps it under `limit`. The largest blocks have no room to spare for that.
+/// much of `rest` as keeps it under `limit`. The largest blocks have no room to spare for that. The
+/// smallest come last and gain as much from it as any, so some of the room is kept for them.
 size_t place(std::span<const Block> blocks, size_t start, size_t step_count, size_t rest,
              size_t limit) {
+  const auto is_small = [&](const Block& block) { return block.bytes <= limit / 64; };
+  size_t kept = 0;
+  for (const Block& block : blocks) kept += is_small(block) ? block.bytes : 0;
+  kept = std::min(kept, limit / 20);
   Placement placement(start, step_count);
   size_t end = start;
   for (const Block& block : blocks) {
+    const size_t ceiling = is_small(block) ? limit : limit - kept;
     for (size_t steps = block.bytes > limit / 6 ? 0 : rest;; steps /= 4) {
       *block.offset = placement.lowest_free(block, steps);
-      if (steps == 0 || *block.offset + block.bytes <= limit) break;
+      if (steps == 0 || *block.offset + block.bytes <= ceiling) break;
     }
     placement.add(block);
     end = std::max(end, *block.offset + block.bytes);
