@@ -161,10 +161,7 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(const Options& options, Counters& counters)
       : shared_{thread_count(options.threads), counters},
-        target_{.grouped_conv = true,
-                .depthwise_conv = true,
-                .wide_prefixes = true,
-                .parallelism = shared_.threads} {}
+        target_{.depthwise_conv = true, .wide_prefixes = true, .parallelism = shared_.threads} {}
 
   const Target& target() const override { return target_; }
 

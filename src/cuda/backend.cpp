@@ -156,7 +156,7 @@ class CudaBackend final : public Backend {
         target_{
             .precision = options.precision,
             .half_operands = true,
-            .grouped_conv = false,
+            .grouped_bytes = true,
             .signed_bytes = true,
             .float8_operands = runtime_.capabilities.float8 && options.precision != Precision::FP32,
             .most_packed_rows = 16,

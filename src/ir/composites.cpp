@@ -14,18 +14,6 @@ namespace {
 /// Kernels read a column's codes this many bits at a time.
 constexpr int64_t kPieceBits = 128;
 
-Shape resized(Shape shape, size_t axis, const Dim& size) {
-  shape[axis] = size;
-  return shape;
-}
-
-/// `x` with zeros after it, up to `size` along `axis`.
-Value extended(const Value& x, size_t axis, const Dim& size) {
-  if (x.shape()[axis].same(size)) return x;
-  const Shape shape = resized(x.shape(), axis, size);
-  return reindex_or_fill(x, shape, axes_of(shape), scalar(x.dtype(), 0));
-}
-
 Value positions_along(const Shape& shape, size_t axis) { return iota(shape, axes_of(shape)[axis]); }
 
 Value decomposed_attention(const Value& x) {
@@ -146,6 +134,12 @@ Value append(const Append& how, const Value& base, const Value& rows, const Valu
   }
   return make_node(how, {base, rows, broadcast_to(starts, rows.shape())},
                    {{base.dtype(), resized(base.shape(), how.axis, length)}});
+}
+
+Value extended(const Value& x, size_t axis, const Dim& size) {
+  if (x.shape()[axis].same(size)) return x;
+  const Shape shape = resized(x.shape(), axis, size);
+  return reindex_or_fill(x, shape, axes_of(shape), scalar(x.dtype(), 0));
 }
 
 Value decomposed(const Value& x) {

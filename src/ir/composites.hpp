@@ -51,6 +51,9 @@ Value attention(const Value& queries, const Value& keys, const Value& values, do
 Value append(const Append& how, const Value& base, const Value& rows, const Value& starts,
              const Dim& length);
 
+/// `x` with zeros after it, up to `size` along `axis`.
+Value extended(const Value& x, size_t axis, const Dim& size);
+
 /// A PackedMatMul, an Attention or an Append in simpler primitives.
 Value decomposed(const Value& x);
 

@@ -91,4 +91,11 @@ std::optional<DType> operand_dtype(const Value& a, const Value& b, const Target&
   return std::nullopt;
 }
 
+bool suits_attention_step(const Value& queries, const Value& keys, const Value& values) {
+  constexpr int64_t kWidestHead = 256;
+  const Dim& width = values.size(-1);
+  return width.is_constant() && width.same(queries.size(-1)) && width.constant() % 8 == 0 &&
+         width.constant() <= kWidestHead && !width.is(0) && keys.size(-2) != 0;
+}
+
 }  // namespace hotloop::ir

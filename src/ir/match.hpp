@@ -49,4 +49,7 @@ Value summable(const Value& x);
 /// The type that `a` takes in a step that multiplies it by `b`, if the target has such a step.
 std::optional<DType> operand_dtype(const Value& a, const Value& b, const Target& target);
 
+/// Whether an AttentionStep can take heads of these sizes.
+bool suits_attention_step(const Value& queries, const Value& keys, const Value& values);
+
 }  // namespace hotloop::ir

@@ -46,6 +46,11 @@ struct Affine {
 /// The expression as an affine function of axes [0, rank), if it is one.
 std::optional<Affine> as_affine(const Dim& expression, size_t rank);
 
+inline Shape resized(Shape shape, size_t axis, const Dim& size) {
+  shape[axis] = size;
+  return shape;
+}
+
 /// What a step along `axis` adds to the expression, if that is the same everywhere.
 std::optional<Dim> stride_along(const Dim& expression, size_t axis);
 

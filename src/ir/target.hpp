@@ -15,10 +15,10 @@ struct Target {
   /// Matmul and convolution take half operands. Otherwise they are widened first.
   bool half_operands = false;
 
-  /// ConvStep may have groups. Otherwise grouped convolutions are decomposed.
-  bool grouped_conv = false;
+  /// A ConvStep of bytes may have groups, as one of floats always may.
+  bool grouped_bytes = false;
 
-  /// So may one with a group for each channel. Otherwise it is a reduction over its taps.
+  /// ConvStep suits groups of one channel or very few. Otherwise those are reductions.
   bool depthwise_conv = false;
 
   /// The first operand of a product of bytes may be int8. Otherwise it must be uint8.

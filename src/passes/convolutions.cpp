@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "base/dtype.hpp"
+#include "ir/composites.hpp"
 #include "ir/match.hpp"
 #include "passes/passes.hpp"
 
@@ -16,6 +17,9 @@ constexpr int64_t kFewChannels = 8;
 
 /// A group whose sums are at most this long is too small for a tile, and its sums are written out.
 constexpr int64_t kShortSum = 64;
+
+/// Tensor maps can step over this many pixels.
+constexpr int64_t kSmallPatch = 8;
 
 /// A sum of this many products of bytes stays below 2^24, and so is exact in float32.
 constexpr int64_t kMostExactTaps = 512;
@@ -133,6 +137,47 @@ Convolution without_leading_axis(const Convolution& conv) {
           conv.groups};
 }
 
+/// Whether each result along a spatial axis reads just the pixels at its own position.
+bool is_pointwise(const Convolution& conv, size_t axis) {
+  const Window& window = conv.window;
+  return window.taps[axis].is(1) && window.strides[axis] == 1 && window.pads[axis].is(0) &&
+         window.sizes[axis].same(conv.image.shape()[2 + axis]);
+}
+
+/// For one that is pointwise along both, as a video's convolution over time is.
+Convolution with_last_axes_joined(const Convolution& conv) {
+  const auto joined = [](Shape shape) {
+    shape.end()[-2] = shape.end()[-2] * shape.back();
+    shape.pop_back();
+    return shape;
+  };
+  Window window = with_each_list(conv.window, [](auto& list, int64_t) { list.pop_back(); });
+  window.sizes = joined(conv.window.sizes);
+  return {reshape(conv.image, joined(conv.image.shape())), squeeze(conv.weights, -1), window,
+          conv.groups};
+}
+
+/// Whether its windows are large and do not overlap, as a vision transformer's first are. An image
+/// must be copied to put its channels last, and may as well be copied into a matrix.
+bool cuts_into_patches(const Convolution& conv) {
+  const Window& window = conv.window;
+  return conv.groups == 1 && conv.group_channels() <= kFewChannels &&
+         std::ranges::equal(window.taps, window.strides, [](const Dim& taps, int64_t stride) {
+           return taps.is(stride) && stride > kSmallPatch;
+         });
+}
+
+/// Adds channels of zeros, so that each group starts at a multiple of `alignment`.
+Convolution with_aligned_groups(const Convolution& conv, int64_t alignment) {
+  const int64_t pitch = round_up(conv.group_channels(), alignment).constant();
+  if (pitch == conv.group_channels()) return conv;
+  Shape grouped = resized(conv.image.shape(), 1, conv.group_channels());
+  grouped.insert(grouped.begin() + 1, conv.groups);
+  return {reshape(extended(reshape(conv.image, grouped), 2, pitch),
+                  resized(conv.image.shape(), 1, conv.groups * pitch)),
+          extended(conv.weights, 1, pitch), conv.window, conv.groups};
+}
+
 /// In a padded channels-last image, the taps along the width are one run of memory. Calling that
 /// run the channels gives rows of a useful length at no cost.
 Convolution with_folded_taps(const Convolution& conv, int64_t alignment) {
@@ -186,15 +231,20 @@ Value legalize(Convolution conv, const Target& target) {
     if (!dtype || has_bytes || !target.depthwise_conv) return as_stencil(conv);
     conv = {channel_for_each_filter(conv), conv.weights, conv.window, conv.filters()};
   }
-  if (conv.groups > 1 && !target.grouped_conv &&
+  if (conv.groups > 1 && !target.depthwise_conv &&
       conv.group_channels() * count_of(conv.window.taps) <= kShortSum) {
     return as_stencil(conv);
   }
   const bool crops = std::ranges::any_of(conv.window.pads, [](const Dim& pad) { return pad < 0; });
-  if (!dtype || (conv.groups > 1 && (has_bytes || !target.grouped_conv)) || crops) {
+  if (!dtype || (conv.groups > 1 && has_bytes && !target.grouped_bytes) || crops ||
+      (target.folds_taps && cuts_into_patches(conv))) {
     return as_matmul(conv);
   }
   if (conv.spatial() < 2) return squeeze(legalize(with_leading_axis(conv), target), 2);
+  if (conv.spatial() > 2 && is_pointwise(conv, conv.spatial() - 1) &&
+      is_pointwise(conv, conv.spatial() - 2)) {
+    return reshape(legalize(with_last_axes_joined(conv), target), conv.shape());
+  }
   if (conv.spatial() > 2) {
     Shape shape = conv.shape();
     std::swap(shape[1], shape[2]);
@@ -204,10 +254,13 @@ Value legalize(Convolution conv, const Target& target) {
     conv.image = cast(conv.image, *dtype);
     conv.weights = cast(conv.weights, *dtype);
   }
-  if (target.folds_taps && conv.group_channels() <= kFewChannels && !conv.window.taps[1].is(1) &&
-      conv.window.dilations[1] == 1) {
-    const size_t bytes = size_of(target.stored_operand(*dtype));
-    conv = with_folded_taps(conv, target.operand_alignment / static_cast<int64_t>(bytes));
+  const auto bytes = static_cast<int64_t>(size_of(target.stored_operand(*dtype)));
+  const int64_t alignment = std::max<int64_t>(target.operand_alignment / bytes, 1);
+  if (conv.groups > 1) {
+    conv = with_aligned_groups(conv, alignment);
+  } else if (target.folds_taps && conv.group_channels() <= kFewChannels &&
+             !conv.window.taps[1].is(1) && conv.window.dilations[1] == 1) {
+    conv = with_folded_taps(conv, alignment);
   }
   return ir::conv(conv.image, conv.weights, conv.window, conv.groups);
 }

@@ -21,7 +21,8 @@ ir::Graph unify_sizes(const ir::Graph& graph, const Target& target);
 /// Merges equal nodes, folds scalars, drops identities and computes before broadcasting.
 ir::Graph simplify(const ir::Graph& graph, const Target& target);
 
-/// Makes one Attention of a softmax between two products.
+/// Makes one Attention of a softmax between two products. What is added to the scores, and the
+/// masks that select among them, become its bias.
 ir::Graph recognize_attention(const ir::Graph& graph, const Target& target);
 
 /// Leaves only the Attention that AttentionStep can do. Query heads that share their keys get an

@@ -50,7 +50,7 @@ class CellBuilder {
     for (const Step& step : loop_.body) {
       if (!take(step)) return std::nullopt;
     }
-    return fits_ && find_states() && !cell_.gates.empty() ? std::optional(std::move(cell_))
+    return find_states() && fits_ && !cell_.gates.empty() ? std::optional(std::move(cell_))
                                                           : std::nullopt;
   }
 
@@ -166,14 +166,23 @@ class CellBuilder {
            in(load, 2).same(in(load, 0));
   }
 
+  /// The value that the products multiply. A state whose rows are not aligned reaches them through
+  /// a padded copy.
+  size_t load_fed(DType dtype) {
+    const Dim offset =
+        located(first_.a.offset, {}) + ir::offset_at(std::span(axes_).first(2), first_.a.strides);
+    if (const auto padded = scratch_.find(first_.a.buffer); padded != scratch_.end())
+      return forward(padded->second, offset);
+    cell_.kernel.instructions.push_back(
+        {.kind = Kind::Load, .dtype = dtype, .index = offset, .buffer = first_.a.buffer});
+    return cell_.kernel.instructions.size() - 1;
+  }
+
   bool find_states() {
     std::vector<Instruction>& instructions = cell_.kernel.instructions;
     std::vector<Store>& stores = cell_.kernel.stores;
     const DType dtype = program_.buffers[first_.a.buffer].dtype;
-    const Dim fed =
-        located(first_.a.offset, {}) + ir::offset_at(std::span(axes_).first(2), first_.a.strides);
-    instructions.push_back(
-        {.kind = Kind::Load, .dtype = dtype, .index = fed, .buffer = first_.a.buffer});
+    const size_t fed = load_fed(dtype);
     for (size_t position = 0; position < instructions.size(); ++position) {
       const Instruction& load = instructions[position];
       if (load.kind != Kind::Load) continue;
@@ -184,7 +193,7 @@ class CellBuilder {
         return false;
       cell_.states.push_back({position, *store});
     }
-    if (cell_.states.empty() || cell_.states.back().load != instructions.size() - 1) return false;
+    if (cell_.states.empty() || cell_.states.back().load != fed) return false;
     cell_.fed = cell_.states.size() - 1;
     for (Cell::State& state : cell_.states) {
       state.fill = proven_at_most(1, loop_.trips) ? fill_of(state.next.buffer, program_) : nullptr;

@@ -56,4 +56,17 @@ struct Kernel {
   std::vector<Store> stores;
 };
 
+/// Calls `visit` on every offset and index expression of the kernel.
+void for_each_index(Kernel& kernel, const auto& visit) {
+  for (Instruction& instruction : kernel.instructions) {
+    if (instruction.index.is_indexed()) visit(instruction.index);
+  }
+  for (Store& store : kernel.stores) visit(store.offset);
+}
+
+/// Puts these expressions in the place of its axes.
+inline void replace_axes(Kernel& kernel, const std::vector<ir::Dim>& axes) {
+  for_each_index(kernel, [&](ir::Dim& index) { index = index.substitute(axes); });
+}
+
 }  // namespace hotloop

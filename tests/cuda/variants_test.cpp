@@ -70,6 +70,13 @@ TEST_F(Variants, OfNarrowConvolutions) {
   }
 }
 
+TEST_F(Variants, OfAConvolutionInGroups) {
+  const int64_t multiprocessors = cuda::Device::get(0).info().multiprocessors;
+  check_each([&](Leaves& g) {
+    return Values{relu(convolution(g, g.input({1, 48, 2 * multiprocessors, 37}), 60, {3, 1}, 3))};
+  });
+}
+
 TEST_F(Variants, OfANormAndADepthwiseConvolution) {
   check_each([](Leaves& g) {
     return Values{convolution(g, normalized(g.input({2, 24, 9, 12}), {1}), 24, {3, 1}, 24)};

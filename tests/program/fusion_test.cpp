@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "cuda/emit/launch.hpp"
+#include "program/cell.hpp"
 #include "program/lower.hpp"
 #include "tests/support/layers.hpp"
 
@@ -134,6 +135,21 @@ TEST_F(Fusion, AttentionReadsAndWritesItsHeadsInPlace) {
   EXPECT_EQ(steps_of({linear(g, reshape(mixed, x.shape()), 64)}), "MAM");
 }
 
+TEST_F(Fusion, AttentionTakesInEveryUsualMask) {
+  for (const Masking masking : kMaskings) {
+    const std::string steps = steps_of({masked_attention(g, masking)});
+    EXPECT_EQ(steps.substr(steps.find_first_not_of('K')), "A") << static_cast<int>(masking);
+  }
+}
+
+TEST_F(Fusion, ConvolutionsInGroupsAndOverTimeReadTheirImagesInPlace) {
+  const Value x = convolution(g, image(), 48, {});
+  EXPECT_EQ(steps_of({convolution(g, convolution(g, x, 48, {3, 1}, 2), 8, {})}), "KCCC");
+  const Value video = convolution(g, g.input({g.size(0), 16, 4, 6, 10}), 16, {});
+  const Window over_time{{3, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 0, 0}, {4, 6, 10}};
+  EXPECT_EQ(steps_of({conv(video, g.weights({8, 16, 3, 1, 1}), over_time, 1)}), "KCC");
+}
+
 TEST_F(Fusion, ASpelledOutRecurrenceIsAProjectionAndOneKernel) {
   const Value x = g.input({g.size(1), g.size(0), 24});
   const Dim step = g.iteration(g.size(1));
@@ -145,6 +161,16 @@ TEST_F(Fusion, ASpelledOutRecurrenceIsAProjectionAndOneKernel) {
   const Program program = lowered(outputs);
   EXPECT_NE(cuda::emit(program.steps[2], {program, cuda::capabilities_of(90, 132), kGpu.precision}),
             nullptr);
+}
+
+TEST_F(Fusion, ARecurrenceOfAnyWidthIsOneKernel) {
+  for (const int64_t width : {5, 250, 501}) {
+    const Dim step = g.iteration(g.size(1));
+    const Values states = begin_loop(step, {g.input({g.size(0), width})});
+    const Program program =
+        lowered(end_loop(step, states, {tanh(linear(g, states[0], width))}, {}));
+    EXPECT_TRUE(as_cell(std::get<LoopStep>(program.steps[1].work), program)) << str(program);
+  }
 }
 
 TEST_F(Fusion, ANetworkOfOrdinaryLayersServesOtherSizes) {

@@ -60,6 +60,11 @@ TEST_P(Loops, AWideLstmWithRowsForTheTensorCores) {
   check([](Leaves& g) { return lstm(g, 512, true); }, {{6, 32}, {2, 17}});
 }
 
+TEST_P(Loops, LstmsWhoseRowsAreNotAligned) {
+  check([](Leaves& g) { return lstm(g, 50, false); }, {{6, 3}, {4, 37}});
+  check([](Leaves& g) { return lstm(g, 501, true); }, {{5, 1}, {3, 20}});
+}
+
 TEST_P(Loops, AnOpenOneWhoseStatesSwapAndAreReadAtOtherPositions) {
   check(
       [](Leaves& g) {

@@ -1,4 +1,6 @@
 // Matmul, convolution, attention and small networks of them, on every back end.
+#include <cmath>
+
 #include "tests/support/every_backend.hpp"
 #include "tests/support/layers.hpp"
 
@@ -208,6 +210,40 @@ TEST_P(Products, GroupedAndDepthwise) {
       {{5, 6}, {1, 2}, {14, 19}});
 }
 
+TEST_P(Products, GroupsOfManyWidths) {
+  for (const int64_t width : {8, 16, 22, 24, 64}) {
+    check(
+        [&](Leaves& g) {
+          const Value x = g.input({2, 3 * width, g.size(0), g.size(1)});
+          return Values{relu(convolution(g, x, 3 * width, {3, 1}, 3)),
+                        convolution(g, x, 105, {3, 1, 2}, 3)};
+        },
+        {{5, 6}, {14, 19}});
+  }
+  check([](Leaves& g) { return Values{convolution(g, g.input({2, 144, 9, 11}), 80, {}, 2)}; });
+}
+
+TEST_P(Products, ANanStaysInItsGroup) {
+  for (const int64_t width : {8, 24, 40}) {
+    check([&](Leaves& g) {
+      const Value nans = full({1, width, 6, 7}, DType::Float32, NAN);
+      const Value x = concat({g.input(nans.shape()), nans}, 1);
+      return Values{slice(convolution(g, x, 2 * width, {3, 1}, 2), 1, 0, width)};
+    });
+  }
+}
+
+TEST_P(Products, PatchesAndFrames) {
+  check(
+      [](Leaves& g) {
+        const Value video = g.input({2, 12, 5, g.size(0), 6});
+        const Window over_time{{3, 1, 1}, {2, 1, 1}, {1, 1, 1}, {1, 0, 0}, {3, g.size(0), 6}};
+        return Values{convolution(g, g.input({2, 3, g.size(0) + 14, 45}), 20, {14, 0, 14}),
+                      conv(video, g.weights({10, 12, 3, 1, 1}), over_time, 1)};
+      },
+      {{14}, {3}});
+}
+
 TEST_P(Products, OneAndThreeDimensions) {
   check(
       [](Leaves& g) {
@@ -293,6 +329,12 @@ TEST_P(Products, AttentionOverTokens) {
           return Values{reshape(swap_axes(mixed, 1, 2), x.shape())};
         },
         {{2, 9}, {1, 70}, {1, 1}});
+  }
+}
+
+TEST_P(Products, AttentionWithEveryUsualMask) {
+  for (const Masking masking : kMaskings) {
+    check([&](Leaves& g) { return Values{masked_attention(g, masking)}; }, {{2, 9}, {1, 70}});
   }
 }
 

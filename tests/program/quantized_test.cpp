@@ -68,7 +68,8 @@ TEST_P(Quantized, APaddedWindowSeesTheZeroPoint) {
                                                   {3, 1, Sliding{7, 3, 2}},
                                                   {72, 1, Sliding{3, 2, 1, 2}},
                                                   {24, 24, Sliding{3, 1}},
-                                                  {24, 2, Sliding{3, 1, 2}}}) {
+                                                  {24, 2, Sliding{3, 1, 2}},
+                                                  {96, 3, Sliding{3, 1}}}) {
     SCOPED_TRACE(channels / groups);
     check([&, channels = channels, groups = groups, sliding = sliding](Leaves& g) {
       const Value x = centered_input(g, {2, channels, 9, 11}, DType::UInt8);

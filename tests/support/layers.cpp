@@ -1,6 +1,7 @@
 #include "tests/support/layers.hpp"
 
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 namespace hotloop::test {
@@ -62,6 +63,33 @@ Value dense_block(Leaves& leaves, const Value& image, int layers) {
     seen.push_back(relu(convolution(leaves, concat(seen, 1), 16, {3, 1})));
   }
   return seen.back();
+}
+
+Value masked_attention(Leaves& leaves, Masking masking) {
+  const Dim& batch = leaves.size(0);
+  const Dim& tokens = leaves.size(1);
+  const bool joins = masking == Masking::JoinedHeads;
+  const auto heads = [&] {
+    return leaves.input(joins ? Shape{batch * 2, tokens, 16} : Shape{batch, 2, tokens, 16});
+  };
+  const Value queries = heads();
+  const Value product = matmul(queries, swap_axes(heads(), -1, -2));
+  const Value positions = leaves.input({2, tokens, tokens});
+  const Value padding = cast(leaves.input({batch, 1, 1, tokens}, DType::Bool), DType::Float32) * 20;
+  // About half of the queries see nothing, and so weigh all keys alike.
+  const Value sees = leaves.input({batch, 1, tokens, 1}, DType::Bool) &
+                     leaves.input({batch, 1, 1, tokens}, DType::Bool);
+  const Value lowest = scalar(DType::Float32, std::numeric_limits<float>::lowest());
+  const auto scores = [&]() -> Value {
+    switch (masking) {
+      case Masking::TwoSums: return positions + product - padding;
+      case Masking::Selection: return where(sees, product / 4, lowest);
+      case Masking::SelectionThenSum: return where(sees, lowest, product + positions) - padding;
+      case Masking::SumThenScale: return (product + positions) * 0.25 - padding;
+      default: return reshape(product, {batch, 2, tokens, tokens}) - padding;
+    }
+  };
+  return matmul(reshape(softmax(scores(), -1), product.shape()), heads());
 }
 
 }  // namespace hotloop::test

@@ -220,10 +220,10 @@ class Gemm final : public StepKernels {
     const ir::Shape pixel = ir::axes_of({conv.batch, conv.input_size[0], conv.input_size[1]});
     problem.size("height", conv.input_size[0]);
     problem.size("width", conv.input_size[1]);
-    problem.size("pixel_offset", ir::offset_at(pixel, shape_.a.strides), 3);
+    problem.size("pixel_offset", ir::offset_at(pixel, conv.image.strides), 3);
     problem.size("tap_offset",
                  ir::offset_at(ir::axes_of({conv.taps[0], conv.taps[1]}),
-                               std::span(shape_.b.strides).subspan(1)),
+                               std::span(conv.weights.strides).subspan(1)),
                  2);
   }
 

@@ -49,7 +49,7 @@ GemmShape::GemmShape(const MatMulStep& step, const Program& program)
 GemmShape::GemmShape(const ConvStep& step, const Program& program)
     : element(program.buffers[step.image.buffer].dtype),
       weight(program.buffers[step.weights.buffer].dtype),
-      depth(step.channels),
+      depth(step.channels / step.groups),
       a(step.image),
       b(step.weights),
       epilogue(step.epilogue) {
@@ -59,6 +59,14 @@ GemmShape::GemmShape(const ConvStep& step, const Program& program)
   } else {
     conv = &step;
   }
+  if (step.groups == 1) return;
+  const int64_t filters = step.filters / step.groups;
+  batch = {step.groups};
+  a.strides.insert(a.strides.begin(), depth);
+  b.strides.insert(b.strides.begin(), b.strides[0] * filters);
+  epilogue.outer = {step.groups, epilogue.outer[0], filters};
+  const ir::Shape axes = ir::axes_of(epilogue.outer);
+  replace_axes(epilogue, {axes[1], axes[0] * filters + axes[2]});
 }
 
 int64_t GemmShape::step_bytes(const Tiling& tiling) const {
@@ -98,6 +106,11 @@ bool GemmShape::suits_tensor_maps(Symbols symbols) const {
   const int64_t largest = std::max({rows().evaluate({symbols}), columns().evaluate({symbols}),
                                     depth.evaluate({symbols}), ir::count_at(batch, {symbols})});
   if (largest > INT32_MAX / 2) return false;
+  if (conv != nullptr && conv->groups > 1) {
+    // An image's map has no axis for the groups, so a step must not reach into the next one.
+    const int64_t bytes = depth.constant() * static_cast<int64_t>(size_of(element));
+    if (bytes % step_bytes({}) != 0) return false;
+  }
   for (size_t axis = 0; conv != nullptr && axis < 2; ++axis) {
     const auto [lower, upper] = corners(*conv, axis, symbols);
     if (std::min(lower, upper) < -128 ||
@@ -118,7 +131,7 @@ std::vector<TensorMap> GemmShape::tensor_maps(const Tiling& tiling, Symbols symb
     TensorMap map{slot * 128, element,
                   addresses.buffers[view.buffer] + view.offset.evaluate({symbols}) * bytes};
     map.box = std::move(box);
-    ir::Shape strides = view.strides;
+    ir::Shape strides(view.strides.end() - std::ssize(sizes), view.strides.end());
     sizes.insert(sizes.begin(), kMapAxes - sizes.size(), 1);
     strides.insert(strides.begin(), kMapAxes - strides.size(), 0);
     // TMA reads whole rows several times faster than it fills in the rest of one.
@@ -148,8 +161,8 @@ std::vector<TensorMap> GemmShape::tensor_maps(const Tiling& tiling, Symbols symb
       maps.push_back(describe(1, b, matrices(columns()), {step, across, 1, 1}));
     return maps;
   }
-  TensorMap image =
-      describe(0, a, {conv->batch, conv->input_size[0], conv->input_size[1], depth}, {step, down});
+  TensorMap image = describe(
+      0, a, {conv->batch, conv->input_size[0], conv->input_size[1], conv->channels}, {step, down});
   image.im2col = true;
   for (size_t axis = 0; axis < 2; ++axis) {
     const auto [lower, upper] = corners(*conv, axis, symbols);
@@ -158,8 +171,8 @@ std::vector<TensorMap> GemmShape::tensor_maps(const Tiling& tiling, Symbols symb
     image.pixel_strides[1 - axis] = static_cast<uint32_t>(conv->strides[axis]);
   }
   image.upper_corner[0] += tiling.strip.halo;
-  return {image,
-          describe(1, b, {columns(), conv->taps[0], conv->taps[1], depth}, {step, 1, 1, across})};
+  return {image, describe(1, b, {conv->filters, conv->taps[0], conv->taps[1], depth},
+                          {step, 1, 1, across})};
 }
 
 }  // namespace hotloop::cuda

@@ -1,5 +1,4 @@
-// Matmul and convolution as one kind of problem, and its operands as TMA sees
-// them.
+// Matmul and convolution as one kind of problem, and its operands as TMA sees them.
 #pragma once
 
 #include "cuda/emit/tiling.hpp"
@@ -11,12 +10,12 @@ struct GemmShape {
   explicit GemmShape(const ConvStep& step, const Program& program);
 
   DType element;
-  DType weight;  ///< Of `b`. It differs from `element` only in the sign of bytes.
-  ir::Shape batch;
-  ir::Dim depth;  ///< Of one tap.
-  View a;         ///< [batch..., rows, depth], or a convolution's image.
-  View b;         ///< [batch..., columns, depth], or its weights.
-  const Kernel& epilogue;
+  DType weight;     ///< Of `b`. It differs from `element` only in the sign of bytes.
+  ir::Shape batch;  ///< A convolution's groups, if it has several.
+  ir::Dim depth;    ///< Of one tap.
+  View a;           ///< [batch..., rows, depth], or [batch..., a convolution's image].
+  View b;           ///< [batch..., columns, depth], or [batch..., its weights].
+  Kernel epilogue;
 
   /// Null for a matmul, and for a convolution that is one.
   const ConvStep* conv = nullptr;

@@ -1,5 +1,6 @@
 // What the two matrix kernels share. Both compute an implicit GEMM: rows are output pixels, and
-// the depth runs through the channels of each tap in turn. A matmul is the case of one tap.
+// the depth runs through the channels of each tap in turn. A matmul is the case of one tap, and
+// a convolution's groups are its batch.
 #pragma once
 
 #include "epilogue.cuh"

@@ -125,7 +125,8 @@ class TmaGemm {
     if constexpr (Problem::kIsConv) {
 #pragma unroll
       for (int tap = 0; tap < Problem::kStripTaps; ++tap) {
-        use(tap, cursor.channel, cursor.tap_x + tap, cursor.tap_y, tile.column);
+        use(tap, cursor.channel, cursor.tap_x + tap, cursor.tap_y,
+            tile.batch * problem_.columns() + tile.column);
       }
     } else {
       use(0, cursor.channel, tile.column, problem_.b_batch(tile.batch, 0),
@@ -181,8 +182,9 @@ class TmaGemm {
         Barrier* full = &shared_.full[ring.stage];
         if constexpr (Problem::kIsConv) {
           const Window<Index> window = problem_.window(tile.row);
-          copy_pixels(to, problem_.a_map(), full, cursor.channel, window.x, window.y, window.image,
-                      cursor.tap_x * problem_.dilation_x(), cursor.tap_y * problem_.dilation_y());
+          copy_pixels(to, problem_.a_map(), full, tile.batch * problem_.depth() + cursor.channel,
+                      window.x, window.y, window.image, cursor.tap_x * problem_.dilation_x(),
+                      cursor.tap_y * problem_.dilation_y());
         } else {
           copy_box(to, problem_.a_map(), full, cursor.channel, tile.row,
                    problem_.a_batch(tile.batch, 0), problem_.a_batch(tile.batch, 1));

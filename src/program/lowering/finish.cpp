@@ -16,23 +16,10 @@ using namespace ir;
 
 namespace {
 
-/// Calls `visit` on every offset and index expression of the kernel.
-template <class Visit>
-void for_each_index(Kernel& kernel, const Visit& visit) {
-  for (Instruction& instruction : kernel.instructions) {
-    if (instruction.index.is_indexed()) visit(instruction.index);
-  }
-  for (Store& store : kernel.stores) visit(store.offset);
-}
-
 Shape indices_of(Kernel& kernel) {
   Shape indices;
   for_each_index(kernel, [&](const Dim& index) { indices.push_back(index); });
   return indices;
-}
-
-void replace_axes(Kernel& kernel, const Shape& axes) {
-  for_each_index(kernel, [&](Dim& index) { index = index.substitute(axes); });
 }
 
 /// The offset of the largest access of one kind, constants aside.
