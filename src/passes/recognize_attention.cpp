@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "base/dtype.hpp"
 #include "ir/composites.hpp"
 #include "ir/match.hpp"
@@ -113,6 +116,13 @@ struct Scores {
     if (bias) bias = bias * factor;
   }
 
+  /// By a factor for each query.
+  void multiply_rows(const Value& factors) {
+    const Value all = alike(factors);
+    queries = queries * first_along(all, {all.rank() - 1});
+    if (bias) bias = bias * all;
+  }
+
   /// Makes the scores `fill` where `mask` equals `hides`. A NaN among those would show through.
   void hide(const Value& mask, bool hides, double fill) {
     const Value marks = alike(mask);
@@ -136,7 +146,8 @@ class ScoreFinder {
     if (is_map(x, ScalarOp::Select)) return under_mask(x, edits + 1);
     double factor = 1;
     const Value plain = unscaled(x, factor);
-    std::optional<Scores> scores = plain == x ? std::nullopt : find(plain, edits + 1);
+    if (plain == x) return under_factors(x, edits + 1);
+    std::optional<Scores> scores = find(plain, edits + 1);
     if (scores) scores->multiply(factor);
     return scores;
   }
@@ -175,20 +186,54 @@ class ScoreFinder {
     return std::nullopt;
   }
 
+  /// Halves would be rounded once more, and so are left alone.
+  std::optional<Scores> under_factors(const Value& x, int edits) const {
+    if (!is_map(x, ScalarOp::Multiply) || values_.dtype() != DType::Float32) return std::nullopt;
+    for (const size_t side : {0, 1}) {
+      if (!is_invariant(x.operand(side), x.rank() - 1)) continue;
+      std::optional<Scores> scores = find(x.operand(1 - side), edits);
+      if (scores) scores->multiply_rows(x.operand(side));
+      return scores;
+    }
+    return std::nullopt;
+  }
+
   Value values_;
 };
 
+/// What `x` is with its NaNs made zeros, if it is that. PyTorch does so for the sake of queries
+/// that see no key.
+Value before_nans_were_zeroed(const Value& x) {
+  if (!is_map(x, ScalarOp::Select) || !is_map(x.operand(0), ScalarOp::Not)) return {};
+  const Value& is_number = x.operand(0).operand(0);
+  const std::optional<Scalar> fill = uniform_value(x.operand(1));
+  const Value weights = unrounded(x.operand(2));
+  const auto is_weights = [&](const Value& operand) { return unrounded(operand) == weights; };
+  return fill && fill->to_double() == 0 && is_map(is_number, ScalarOp::Equal) &&
+                 std::ranges::all_of(is_number.node().operands, is_weights)
+             ? weights
+             : Value();
+}
+
+/// `x` with zeros for the queries from which `bias` hides every key.
+Value without_blind_queries(const Value& x, const Value& bias) {
+  const Value once = first_along(bias, repeated_axes(bias, bias.rank()));
+  const Value lowest = scalar(DType::Float32, -HUGE_VAL);
+  return where(equal(reduce(ScalarOp::Max, once, {-1}), lowest), scalar(x.dtype(), 0), x);
+}
+
 Value recognize(const Value& x) {
   if (x.as<MatMul>() == nullptr || x.dtype() != DType::Float32) return {};
-  const Value weights = unrounded(x.operand(0));
-  const Value input =
-      softmax_input(is_regrouped(weights) ? unrounded(weights.operand(0)) : weights);
+  Value weights = unrounded(x.operand(0));
+  if (is_regrouped(weights)) weights = unrounded(weights.operand(0));
+  const Value with_nans = before_nans_were_zeroed(weights);
+  const Value input = softmax_input(with_nans ? with_nans : weights);
   std::optional<Scores> scores = input ? ScoreFinder(x.operand(1)).find(input) : std::nullopt;
   if (!scores) return {};
   const Value values = scores->alike(x.operand(1));
-  return reshape(
-      attention(scores->queries, scores->keys, values, scores->scale, {.bias = scores->bias}),
-      x.shape());
+  const auto& [queries, keys, scale, bias] = *scores;
+  const Value fused = attention(queries, keys, values, scale, {.bias = bias});
+  return reshape(with_nans && bias ? without_blind_queries(fused, bias) : fused, x.shape());
 }
 
 }  // namespace

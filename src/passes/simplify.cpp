@@ -10,6 +10,7 @@
 #include "ir/match.hpp"
 #include "ir/print.hpp"
 #include "passes/passes.hpp"
+#include "passes/rolls.hpp"
 
 namespace hotloop::passes {
 
@@ -108,6 +109,7 @@ class Simplifier {
   Value apply_rules(const Value& x) {
     if (const Value folded = fold_scalar(x)) return (*this)(folded);
     if (x.as<Reindex>() != nullptr) return compose_views(x);
+    if (x.as<Concat>() != nullptr) return as_rolled_view(x);
     if (x.as<Map>() == nullptr) return {};
     if (Value kept = drop_identity(x)) return kept;
     if (const Value numbers = fold_into_iota(x)) return settled(numbers);

@@ -136,9 +136,9 @@ TEST_F(Fusion, AttentionReadsAndWritesItsHeadsInPlace) {
 }
 
 TEST_F(Fusion, AttentionTakesInEveryUsualMask) {
-  for (const Masking masking : kMaskings) {
-    const std::string steps = steps_of({masked_attention(g, masking)});
-    EXPECT_EQ(steps.substr(steps.find_first_not_of('K')), "A") << static_cast<int>(masking);
+  for (int masking = 0; masking < kMaskings; ++masking) {
+    const std::string steps = steps_of({masked_attention(g, static_cast<Masking>(masking))});
+    EXPECT_EQ(steps.substr(steps.find_first_not_of('K')), "A") << masking;
   }
 }
 
@@ -148,6 +148,12 @@ TEST_F(Fusion, ConvolutionsInGroupsAndOverTimeReadTheirImagesInPlace) {
   const Value video = convolution(g, g.input({g.size(0), 16, 4, 6, 10}), 16, {});
   const Window over_time{{3, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 0, 0}, {4, 6, 10}};
   EXPECT_EQ(steps_of({conv(video, g.weights({8, 16, 3, 1, 1}), over_time, 1)}), "KCC");
+}
+
+TEST_F(Fusion, RollsAreNotStored) {
+  const Value x = g.input({g.size(0), 14, 14, 64});
+  EXPECT_EQ(steps_of({x * g.input({64}) + rolled(x, 3, 32, true)}), "K");
+  EXPECT_EQ(steps_of({x + rolled(rolled(x, 1, 3), 2, 3)}), "K");
 }
 
 TEST_F(Fusion, ASpelledOutRecurrenceIsAProjectionAndOneKernel) {

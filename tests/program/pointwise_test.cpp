@@ -238,5 +238,23 @@ TEST_P(Pointwise, ABadIndexIsAnErrorAndTheProgramGoesOn) {
   EXPECT_EQ(run(-1), (std::vector<double>{12, 11}));
 }
 
+TEST_P(Pointwise, RollsAndConcatsThatLookLikeThem) {
+  check(
+      [](Leaves& g) {
+        const Value x = g.input({g.size(0), 7, 6, 8});
+        const Value joined = reshape(x, {g.size(0), 42, 8});
+        return Values{x + rolled(rolled(x, 1, 3), 2, 5),
+                      rolled(x, 3, 4, true),
+                      rolled(x, 1, 2, true),
+                      rolled(joined, 1, 4),
+                      rolled(joined, 1, 11),
+                      rolled(slice(x, 1, 2, 4), 1, 1),
+                      rolled(x, 3, 3),
+                      concat({slice(x, 1, 4, 3), slice(x, 1, 0, 3)}, 1),
+                      concat({slice(x, 1, 3, 3), slice(-x, 1, 0, 3)}, 1)};
+      },
+      {{3}, {1}});
+}
+
 }  // namespace
 }  // namespace hotloop::test

@@ -333,8 +333,9 @@ TEST_P(Products, AttentionOverTokens) {
 }
 
 TEST_P(Products, AttentionWithEveryUsualMask) {
-  for (const Masking masking : kMaskings) {
-    check([&](Leaves& g) { return Values{masked_attention(g, masking)}; }, {{2, 9}, {1, 70}});
+  for (int masking = 0; masking < kMaskings; ++masking) {
+    check([&](Leaves& g) { return Values{masked_attention(g, static_cast<Masking>(masking))}; },
+          {{2, 9}, {1, 70}});
   }
 }
 

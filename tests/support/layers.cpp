@@ -65,6 +65,11 @@ Value dense_block(Leaves& leaves, const Value& image, int layers) {
   return seen.back();
 }
 
+Value rolled(const Value& x, int64_t axis, int64_t shift, bool negates) {
+  const Value end = slice(x, axis, shift, x.size(axis) - shift);
+  return concat({negates ? -end : end, slice(x, axis, 0, shift)}, axis);
+}
+
 Value masked_attention(Leaves& leaves, Masking masking) {
   const Dim& batch = leaves.size(0);
   const Dim& tokens = leaves.size(1);
@@ -76,7 +81,7 @@ Value masked_attention(Leaves& leaves, Masking masking) {
   const Value product = matmul(queries, swap_axes(heads(), -1, -2));
   const Value positions = leaves.input({2, tokens, tokens});
   const Value padding = cast(leaves.input({batch, 1, 1, tokens}, DType::Bool), DType::Float32) * 20;
-  // About half of the queries see nothing, and so weigh all keys alike.
+  // About half of the queries see nothing.
   const Value sees = leaves.input({batch, 1, tokens, 1}, DType::Bool) &
                      leaves.input({batch, 1, 1, tokens}, DType::Bool);
   const Value lowest = scalar(DType::Float32, std::numeric_limits<float>::lowest());
@@ -86,10 +91,15 @@ Value masked_attention(Leaves& leaves, Masking masking) {
       case Masking::Selection: return where(sees, product / 4, lowest);
       case Masking::SelectionThenSum: return where(sees, lowest, product + positions) - padding;
       case Masking::SumThenScale: return (product + positions) * 0.25 - padding;
+      case Masking::ScaledHeads: return product * leaves.input({2, 1, 1}) + positions;
+      case Masking::ZeroedNans: return product + where(sees, scalar(DType::Float32, 0), lowest * 2);
       default: return reshape(product, {batch, 2, tokens, tokens}) - padding;
     }
   };
-  return matmul(reshape(softmax(scores(), -1), product.shape()), heads());
+  Value weights = softmax(scores(), -1);
+  if (masking == Masking::ZeroedNans)
+    weights = where(~equal(weights, weights), scalar(DType::Float32, 0), weights);
+  return matmul(reshape(weights, product.shape()), heads());
 }
 
 }  // namespace hotloop::test

@@ -28,11 +28,20 @@ ir::Value linear(Leaves& leaves, const ir::Value& x, int64_t columns);
 /// Convolutions that each read the image and the results of all those before. Gives the last.
 ir::Value dense_block(Leaves& leaves, const ir::Value& image, int layers);
 
+/// Moves the first `shift` positions along `axis` to the end, as exporters spell it.
+ir::Value rolled(const ir::Value& x, int64_t axis, int64_t shift, bool negates = false);
+
 /// The ways in which exported models edit attention's scores.
-enum class Masking : uint8_t { TwoSums, Selection, SelectionThenSum, SumThenScale, JoinedHeads };
-inline constexpr Masking kMaskings[] = {Masking::TwoSums, Masking::Selection,
-                                        Masking::SelectionThenSum, Masking::SumThenScale,
-                                        Masking::JoinedHeads};
+enum class Masking : uint8_t {
+  TwoSums,
+  Selection,
+  SelectionThenSum,
+  SumThenScale,
+  JoinedHeads,
+  ScaledHeads,
+  ZeroedNans
+};
+inline constexpr int kMaskings = static_cast<int>(Masking::ZeroedNans) + 1;
 
 /// Spelled out, for a batch of size 0 and as many tokens as size 1.
 ir::Value masked_attention(Leaves& leaves, Masking masking);
