@@ -152,19 +152,15 @@ class Placement {
 };
 
 /// Puts each block in turn as low as it goes, and returns the end. A block's memory rests for as
-/// much of `rest` as keeps it under `limit`. The largest blocks have no room to spare for that. The
-/// smallest come last and gain as much from it as any, so some of the room is kept for them.
+/// much of `rest` as keeps it under `limit`, or if it is small, within `slack` of that. The largest
+/// blocks have no room to spare for it.
 size_t place(std::span<const Block> blocks, size_t start, size_t step_count, size_t rest,
-             size_t limit) {
-  const auto is_small = [&](const Block& block) { return block.bytes <= limit / 64; };
-  size_t kept = 0;
-  for (const Block& block : blocks) kept += is_small(block) ? block.bytes : 0;
-  kept = std::min(kept, limit / 20);
+             size_t limit, size_t slack) {
   Placement placement(start, step_count);
   size_t end = start;
   for (const Block& block : blocks) {
-    const size_t ceiling = is_small(block) ? limit : limit - kept;
-    for (size_t steps = block.bytes > limit / 6 ? 0 : rest;; steps /= 4) {
+    const size_t ceiling = limit + (block.bytes <= slack / 8 ? slack : 0);
+    for (size_t steps = block.bytes > ceiling / 6 ? 0 : rest;; steps /= 4) {
       *block.offset = placement.lowest_free(block, steps);
       if (steps == 0 || *block.offset + block.bytes <= ceiling) break;
     }
@@ -248,7 +244,7 @@ int64_t checked_count(const ir::Dim& count, std::span<const int64_t> symbols) {
 MemoryPlan MemoryPlanner::plan(std::span<const int64_t> symbols,
                                std::span<const size_t> workspace_bytes, Room room) const {
   MemoryPlan plan = arrange(symbols, workspace_bytes, room == Room::Tight ? Room::Exact : room);
-  if (room != Room::Tight || plan.bytes <= limit_of(plan)) return plan;
+  if (room != Room::Tight || plan.bytes <= limit_of(plan) + options_.slack) return plan;
   return arrange(symbols, workspace_bytes, room);
 }
 
@@ -296,8 +292,8 @@ MemoryPlan MemoryPlanner::arrange(std::span<const int64_t> symbols,
   const size_t start = plan.bytes;
   const size_t limit = limit_of(plan);
   for (size_t rest = options_.spread ? kLongestRest : 0;; rest /= 4) {
-    plan.bytes = place(blocks, start, steps_.size(), rest, limit);
-    if (rest == 0 || plan.bytes <= limit) break;
+    plan.bytes = place(blocks, start, steps_.size(), rest, limit, options_.slack);
+    if (rest == 0 || plan.bytes <= limit + options_.slack) break;
   }
   return plan;
 }

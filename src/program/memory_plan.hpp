@@ -28,6 +28,10 @@ struct PlanOptions {
   /// Where an arena of a quarter more than the live bytes has room, memory rests for some steps
   /// before it is used again, so that independent steps do not come to depend on each other.
   bool spread = false;
+
+  /// The bytes beyond that quarter in which small buffers may rest. They are placed last, and one
+  /// that is shared holds a step back as surely as a large one does.
+  size_t slack = 0;
 };
 
 /// At least 0. Raises an InputError if it is too large to allocate.

@@ -98,14 +98,15 @@ TEST(MemoryPlan, SpreadingUsesTheRoomThatLargeBuffersLeave) {
   EXPECT_LE(units(program, {.spread = true}), 20U);
 }
 
-TEST(MemoryPlan, SpreadingKeepsRoomForTheSmallest) {
-  // By resting, those of 25 could take all of the 50 that a quarter allows.
+TEST(MemoryPlan, SmallBuffersRestInTheSlack) {
+  // By resting, those of 25 take all of the 50 that a quarter allows.
   Program program = with_temporaries({175, 25, 25, 25, 25, 1, 1});
-  program.steps = {touching({}, 0),  touching({0}, 1), touching({0}, 2), touching({0}, 3),
-                   touching({0}, 4), touching({0}, 5), touching({0}, 6)};
-  const MemoryPlan plan = MemoryPlanner(program, {.spread = true}).plan({});
+  program.steps = {touching({}, 0)};
+  for (BufferId id = 1; id < 7; ++id) program.steps.push_back(touching({0}, id));
+  const MemoryPlan plan =
+      MemoryPlanner(program, {.spread = true, .slack = 8 * kBufferAlignment}).plan({});
   EXPECT_NE(plan.buffers[5], plan.buffers[6]);
-  EXPECT_LE(plan.bytes, 250 * kBufferAlignment);
+  EXPECT_EQ(plan.bytes, 252 * kBufferAlignment);
 }
 
 TEST(MemoryPlan, ATightPlanReusesAnInputUnlessItIsAnOutputToo) {

@@ -15,7 +15,8 @@ namespace {
 constexpr double kMostRuns = 1 << 17;
 
 PlanOptions plan_options(double width, const Switches& switches) {
-  return {.place_ports = true, .spread = switches.arrangement.branches && width > 1};
+  const bool spread = switches.arrangement.branches && width > 1;
+  return {.place_ports = true, .spread = spread, .slack = spread ? size_t{1} << 20 : 0};
 }
 
 }  // namespace
