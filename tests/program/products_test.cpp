@@ -210,6 +210,24 @@ TEST_P(Products, GroupedAndDepthwise) {
       {{5, 6}, {1, 2}, {14, 19}});
 }
 
+TEST_P(Products, LargeDepthwiseFilters) {
+  for (const DType dtype : {DType::Float32, DType::Float16}) {
+    const auto filtered = [&](Leaves& g, const Shape& shape, const Sliding& sliding) {
+      const Value x = transpose(g.input(shape, dtype), {0, 3, 1, 2});
+      const Value weights = g.weights({12, 1, sliding.taps, sliding.taps}, dtype);
+      return transpose(conv(x, weights, window_over(x, sliding), 12), {0, 2, 3, 1});
+    };
+    check([&](Leaves& g) {
+      return Values{filtered(g, {2, 6, 14, 12}, {7, 3}), filtered(g, {1, 9, 20, 12}, {5, 2, 2})};
+    });
+    check(
+        [&](Leaves& g) {
+          return Values{filtered(g, {2, g.size(0), g.size(1), 12}, {5, 2})};
+        },
+        {{8, 12}, {3, 2}, {5, 7}});
+  }
+}
+
 TEST_P(Products, GroupsOfManyWidths) {
   for (const int64_t width : {8, 16, 22, 24, 64}) {
     check(
