@@ -33,8 +33,8 @@ class Gemm final : public StepKernels {
     return best_tilings(kernel, sizes(symbols), context_.device, context_.width, most).size();
   }
 
-  size_t lasting_variant(Symbols symbols) const override {
-    return forms_.lasting_variant(tiling_of(symbols, 0));
+  size_t lasting_variant(Symbols symbols, size_t variant) const override {
+    return forms_.lasting_variant(tiling_of(symbols, variant));
   }
 
   double cycles(Symbols symbols, size_t variant) const override {

@@ -45,9 +45,10 @@ class Gemv final : public StepKernels {
     return own_forms(symbols).size() + (general_ ? general_->variants(symbols) : 0);
   }
 
-  size_t lasting_variant(Symbols symbols) const override {
-    Form form = form_of(symbols, 0);
-    if (form.rows == 0) form.general_variant = general_->lasting_variant(symbols);
+  size_t lasting_variant(Symbols symbols, size_t variant) const override {
+    Form form = form_of(symbols, variant);
+    if (form.rows == 0)
+      form.general_variant = general_->lasting_variant(symbols, form.general_variant);
     return forms_.lasting_variant(form);
   }
 

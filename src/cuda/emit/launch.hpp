@@ -81,6 +81,9 @@ using Symbols = std::span<const int64_t>;
 
 inline constexpr size_t kFirstLastingVariant = 100;
 
+/// What any kernel takes to start and to drain, on an H100, beyond StepKernels::cycles.
+inline constexpr double kLaunchCycles = 3000;
+
 /// The kernels of one step. Safe to use from several threads at once.
 class StepKernels {
  public:
@@ -94,11 +97,11 @@ class StepKernels {
   /// library may have none.
   virtual size_t variants(Symbols /*symbols*/) const { return 1; }
 
-  /// Another number for variant 0 at these sizes, which names the same kernel at all sizes.
-  virtual size_t lasting_variant(Symbols /*symbols*/) const { return 0; }
+  /// Another number for a variant at these sizes, which names the same kernel at all sizes.
+  virtual size_t lasting_variant(Symbols /*symbols*/, size_t /*variant*/) const { return 0; }
 
-  /// A rough time, in cycles, for variant 0 or a lasting one. It is infinite if that cannot run at
-  /// these sizes, and 0 for a step whose only lasting variant is 0.
+  /// A rough time, in cycles. It is infinite for a lasting variant that cannot run at these sizes,
+  /// and 0 for a step whose only lasting variant is 0.
   virtual double cycles(Symbols /*symbols*/, size_t /*variant*/) const { return 0; }
 
   /// Whether launches that were made with the bounded sizes at their bounds are right for any

@@ -26,7 +26,11 @@ ProblemWriter::ProblemWriter(const Program& program, DType element, const Kernel
     }
   }
   size("rows", rows());
-  size("columns", epilogue.outer.back());
+  {
+    // Whether they equal the stride of a store is chance, and should make no new source.
+    const auto own = code.spelling(Code::Sizes::OwnArguments);
+    size("columns", epilogue.outer.back());
+  }
   write_epilogue();
 }
 

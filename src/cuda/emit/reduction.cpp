@@ -49,8 +49,8 @@ class Reduction final : public StepKernels {
 
   size_t variants(Symbols symbols) const override { return candidates(symbols).size(); }
 
-  size_t lasting_variant(Symbols symbols) const override {
-    return forms_.lasting_variant(form_of(symbols, 0));
+  size_t lasting_variant(Symbols symbols, size_t variant) const override {
+    return forms_.lasting_variant(form_of(symbols, variant));
   }
 
   double cycles(Symbols symbols, size_t variant) const override {

@@ -6,6 +6,8 @@
 #include <map>
 #include <sstream>
 
+#include "cuda/tune/sharing.hpp"
+
 namespace hotloop::cuda {
 namespace {
 
@@ -13,15 +15,12 @@ namespace {
 constexpr double kMostSlowdown = 1.3;
 constexpr size_t kMostRemembered = 32;
 
-/// What any kernel takes to start and to drain, on an H100.
-constexpr double kLeastCycles = 3000;
-
 /// `fixed` is the time of the steps that no size changes.
 double cycles_with(const std::vector<Choice>& choices, const CompiledProgram& program,
                    Symbols symbols, double fixed) {
   for (size_t index = 0; index < choices.size(); ++index) {
     if (const CompiledStep& step = program.steps()[index]; step.own && step.uses_symbols) {
-      fixed += kLeastCycles + step.own->cycles(symbols, choices[index].variant);
+      fixed += kLaunchCycles + step.own->cycles(symbols, choices[index].variant);
     }
   }
   return fixed;
@@ -113,16 +112,17 @@ std::vector<Choice> Chooser::usual_choices(Symbols symbols) {
   const std::lock_guard lock(mutex_);
   for (const CompiledStep& step : program_.steps()) {
     if (earlier_.empty() && step.own && !step.uses_symbols)
-      fixed_cycles_ += kLeastCycles + step.own->cycles(symbols, 0);
+      fixed_cycles_ += kLaunchCycles + step.own->cycles(symbols, 0);
   }
   const double limit = kMostSlowdown * cycles_with(best, program_, symbols, fixed_cycles_);
   for (const std::vector<Choice>& choices : earlier_) {
     if (cycles_with(choices, program_, symbols, fixed_cycles_) <= limit) return choices;
   }
   if (earlier_.size() == kMostRemembered) return best;
+  const std::vector<size_t> variants = variants_that_share_kernels(program_, symbols);
   for (size_t step = 0; step < best.size(); ++step) {
     if (const auto& own = program_.steps()[step].own)
-      best[step].variant = own->lasting_variant(symbols);
+      best[step].variant = own->lasting_variant(symbols, variants[step]);
   }
   return earlier_.emplace_back(std::move(best));
 }
