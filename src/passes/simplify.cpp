@@ -9,8 +9,8 @@
 #include "ir/host_scalar.hpp"
 #include "ir/match.hpp"
 #include "ir/print.hpp"
+#include "passes/concats.hpp"
 #include "passes/passes.hpp"
-#include "passes/rolls.hpp"
 
 namespace hotloop::passes {
 
@@ -109,7 +109,10 @@ class Simplifier {
   Value apply_rules(const Value& x) {
     if (const Value folded = fold_scalar(x)) return (*this)(folded);
     if (x.as<Reindex>() != nullptr) return compose_views(x);
-    if (x.as<Concat>() != nullptr) return as_rolled_view(x);
+    if (x.as<Concat>() != nullptr) {
+      const Value shorter = with_slices_rejoined(x);
+      return shorter ? shorter : as_rolled_view(x);
+    }
     if (x.as<Map>() == nullptr) return {};
     if (Value kept = drop_identity(x)) return kept;
     if (const Value numbers = fold_into_iota(x)) return settled(numbers);

@@ -150,9 +150,23 @@ TEST_F(Fusion, ConvolutionsInGroupsAndOverTimeReadTheirImagesInPlace) {
   EXPECT_EQ(steps_of({conv(video, g.weights({8, 16, 3, 1, 1}), over_time, 1)}), "KCC");
 }
 
+TEST_F(Fusion, ChannelsThatAreSplitAndJoinedAgainAreNotCopied) {
+  const Value x = convolution(g, image(), 32, {});
+  const Value second = slice(x, 1, 16, 16);
+  const Value joined = concat({slice(x, 1, 0, 16), second, convolution(g, second, 16, {3, 1})}, 1);
+  EXPECT_EQ(steps_of({convolution(g, joined, 8, {})}), "KCCC");
+}
+
+TEST_F(Fusion, ANormOfEachHeadIsOneKernel) {
+  const Value x = g.input({g.size(0), 256});
+  EXPECT_EQ(steps_of({normalized(reshape(x, {g.size(0), 4, 64}), {-1})}), "K");
+}
+
 TEST_F(Fusion, RollsAreNotStored) {
   const Value x = g.input({g.size(0), 14, 14, 64});
   EXPECT_EQ(steps_of({x * g.input({64}) + rolled(x, 3, 32, true)}), "K");
+  const Value halves = g.input({g.size(0), 64}, DType::Float16);
+  EXPECT_EQ(steps_of({exp(widened(rolled(halves, 1, 32, true)))}), "K");
   EXPECT_EQ(steps_of({x + rolled(rolled(x, 1, 3), 2, 3)}), "K");
 }
 

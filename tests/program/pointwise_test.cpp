@@ -238,7 +238,7 @@ TEST_P(Pointwise, ABadIndexIsAnErrorAndTheProgramGoesOn) {
   EXPECT_EQ(run(-1), (std::vector<double>{12, 11}));
 }
 
-TEST_P(Pointwise, RollsAndConcatsThatLookLikeThem) {
+TEST_P(Pointwise, ConcatsOfSlices) {
   check(
       [](Leaves& g) {
         const Value x = g.input({g.size(0), 7, 6, 8});
@@ -250,7 +250,12 @@ TEST_P(Pointwise, RollsAndConcatsThatLookLikeThem) {
                       rolled(joined, 1, 11),
                       rolled(slice(x, 1, 2, 4), 1, 1),
                       rolled(x, 3, 3),
+                      rolled(g.input({5, 16}, DType::Float16), 1, 8, true),
                       concat({slice(x, 1, 4, 3), slice(x, 1, 0, 3)}, 1),
+                      concat({slice(joined, 1, 2, 3), slice(joined, 1, 5, 9),
+                              slice(joined, 1, 14, 2), -joined},
+                             1),
+                      concat({slice(x, 1, 0, 2), slice(x, 1, 2, 2, 2), slice(x, 1, 4, 1)}, 1),
                       concat({slice(x, 1, 3, 3), slice(-x, 1, 0, 3)}, 1)};
       },
       {{3}, {1}});

@@ -67,7 +67,7 @@ Value dense_block(Leaves& leaves, const Value& image, int layers) {
 
 Value rolled(const Value& x, int64_t axis, int64_t shift, bool negates) {
   const Value end = slice(x, axis, shift, x.size(axis) - shift);
-  return concat({negates ? -end : end, slice(x, axis, 0, shift)}, axis);
+  return concat({negates ? cast(-widened(end), x.dtype()) : end, slice(x, axis, 0, shift)}, axis);
 }
 
 Value masked_attention(Leaves& leaves, Masking masking) {

@@ -49,9 +49,15 @@ Dim reduced_count(const Value& x) {
   return count;
 }
 
+/// Whether the view `x` only cuts its operand into rows along one of `axes`, as into heads.
+bool cuts_into_rows(const Value& x, const std::vector<size_t>& axes) {
+  return axes.size() == 1 && hinted_count(x) <= hinted_count(x.operand(0));
+}
+
 /// Whether some coordinate in or just under `x` mixes one of `axes` with another axis.
 bool slides(const Value& x, const std::vector<size_t>& axes, int depth) {
   if (const auto* view = x.as<Reindex>()) {
+    if (cuts_into_rows(x, axes)) return false;
     return std::ranges::any_of(view->coordinates, [&](const Dim& coordinate) {
       bool reduced = false;
       bool kept = false;
