@@ -282,10 +282,12 @@ MemoryPlan MemoryPlanner::arrange(std::span<const int64_t> symbols,
     add(bytes, entry.lifetime, plan.buffers[entry.buffer]);
     census.add(bytes, entry.lifetime);
   }
-  plan.live_bytes = census.peak();
   for (size_t step = 0; step < workspace_bytes.size(); ++step) {
-    add(aligned_bytes(workspace_bytes[step], 1), steps_[step], plan.workspaces[step]);
+    const size_t bytes = aligned_bytes(workspace_bytes[step], 1);
+    add(bytes, steps_[step], plan.workspaces[step]);
+    census.add(bytes, steps_[step]);
   }
+  plan.live_bytes = census.peak();
 
   std::stable_sort(blocks.begin(), blocks.end(),
                    [](const Block& a, const Block& b) { return a.bytes > b.bytes; });

@@ -17,7 +17,7 @@ struct MemoryPlan {
   std::vector<size_t> buffers;     ///< By BufferId. Constants are never placed.
   std::vector<size_t> workspaces;  ///< As `all_steps`. An empty workspace has offset 0.
   size_t bytes = 0;                ///< The size of the arena.
-  size_t live_bytes = 0;           ///< The most that the placed buffers hold at once.
+  size_t live_bytes = 0;           ///< The most that buffers and workspaces hold at once.
 };
 
 struct PlanOptions {

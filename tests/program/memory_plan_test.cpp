@@ -109,6 +109,14 @@ TEST(MemoryPlan, SmallBuffersRestInTheSlack) {
   EXPECT_EQ(plan.bytes, 252 * kBufferAlignment);
 }
 
+TEST(MemoryPlan, ALargeWorkspaceDoesNotStopTheSpreading) {
+  Program program = with_temporaries({1, 1, 1, 1});
+  program.steps = {touching({}, 0), touching({0}, 1), touching({0}, 2), touching({0}, 3)};
+  const std::vector<size_t> workspaces = {100 * kBufferAlignment, 0, 0, 0};
+  const MemoryPlan plan = MemoryPlanner(program, {.spread = true}).plan({}, workspaces);
+  EXPECT_EQ(std::set(plan.buffers.begin(), plan.buffers.end()).size(), 4U);
+}
+
 TEST(MemoryPlan, ATightPlanReusesAnInputUnlessItIsAnOutputToo) {
   Program program = with_temporaries({6, 2, 5});
   program.buffers[0].kind = Buffer::Kind::Input;
